@@ -1,0 +1,109 @@
+"""The interface that every compressor has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+from torch import Tensor, nn
+
+from vcodes.errors import InputError
+from vcodes.recipe import ClipSettings, Settings
+
+Transcoder = Callable[[Tensor], Tensor]
+
+
+class Compressor(nn.Module, ABC):
+    """Turns clips into integer codes and back.
+
+    Pixels are uint8 `(B, T, H, W, 3)`, and codes are integers `(B, t, h, w, m)` below
+    `vocabulary`. A subclass writes the methods that begin with an underscore; the public ones
+    check and convert their arguments.
+    """
+
+    architecture: ClassVar[str]
+    Config: ClassVar[type[Settings]] = Settings
+    vocabulary: int
+
+    def __init__(self, config: Any, clips: ClipSettings) -> None:
+        super().__init__()
+        self.config = config
+        self.clips = clips
+
+    @abstractmethod
+    def code_shape(self, clips: ClipSettings) -> tuple[int, int, int, int]:
+        """`(t, h, w, m)` for clips of these settings."""
+
+    @abstractmethod
+    def _encode(self, pixels: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def _decode(self, codes: Tensor) -> Tensor:
+        """int64 codes to new float pixels from 0 to 255, not yet rounded, clamped or cropped."""
+
+    @abstractmethod
+    def _embed(self, codes: Tensor) -> Tensor: ...
+
+    def fit(self, batches: Iterable[Tensor]) -> None:
+        """Set the first weights from a sample of clips, where there is a closed form."""
+
+    def loss(self, pixels: Tensor) -> Tensor:
+        """What gradient training minimises on a batch of clips."""
+        raise InputError(f"the {self.architecture} compressor has no `loss`, so it cannot train")
+
+    def transcoder(self, source: "Compressor") -> Transcoder:
+        """A function from the codes of `source` to the codes of this compressor."""
+        return lambda codes: self.encode(source.decode(codes))
+
+    @property
+    def code_dtype(self) -> np.dtype:
+        return np.min_scalar_type(self.vocabulary - 1)
+
+    @property
+    def device(self) -> torch.device:
+        return next(iter(self.state_dict().values()), torch.empty(0)).device
+
+    @torch.no_grad()
+    def encode(self, pixels: Tensor | ArrayLike) -> Tensor:
+        """Codes as uint8, or as int32 for a vocabulary past 256."""
+        codes = self._encode(self._as_pixels(pixels))
+        return codes.to(torch.uint8 if self.vocabulary <= 256 else torch.int32)
+
+    @torch.no_grad()
+    def decode(self, codes: Tensor | ArrayLike) -> Tensor:
+        codes = self._as_codes(codes)
+        pixels = self._decode(codes)
+        if codes.shape[1:] == self.code_shape(self.clips):
+            pixels = pixels[:, : self.clips.frames, : self.clips.size, : self.clips.size]
+        return pixels.round_().clamp_(0, 255).to(torch.uint8).contiguous()
+
+    def embed(self, codes: Tensor | ArrayLike) -> Tensor:
+        """Float features `(B, C, t, h, w)` for a classifier."""
+        return self._embed(self._as_codes(codes))
+
+    def _as_pixels(self, pixels: Tensor | ArrayLike) -> Tensor:
+        pixels = _as_tensor(pixels)
+        if pixels.dtype != torch.uint8 or pixels.ndim != 5 or pixels.shape[-1] != 3:
+            raise InputError(
+                f"pixels must be uint8 of shape (B, T, H, W, 3), not {pixels.dtype} of shape "
+                f"{tuple(pixels.shape)}"
+            )
+        return pixels.to(self.device, non_blocking=True)
+
+    def _as_codes(self, codes: Tensor | ArrayLike) -> Tensor:
+        codes = _as_tensor(codes)
+        depth = self.code_shape(self.clips)[-1]
+        if codes.is_floating_point() or codes.ndim != 5 or codes.shape[-1] != depth:
+            raise InputError(
+                f"codes must be integers of shape (B, t, h, w, {depth}), not {codes.dtype} of "
+                f"shape {tuple(codes.shape)}"
+            )
+        return codes.to(self.device, non_blocking=True).long()
+
+
+def _as_tensor(values: Tensor | ArrayLike) -> Tensor:
+    if isinstance(values, Tensor):
+        return values
+    return torch.from_numpy(np.require(values, requirements=["C", "W"]))

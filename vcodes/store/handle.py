@@ -1,0 +1,298 @@
+"""The `Store` that users hold."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike
+
+from vcodes.errors import DamageError, InputError
+from vcodes.recipe import ClipSettings, Location, validated
+from vcodes.store import adding, eviction, segments
+from vcodes.store.blobs import read_blob, write_blob
+from vcodes.store.columns import HIDDEN, STANDARD, conform
+from vcodes.store.files import Files, fresh_name
+from vcodes.store.index import locate
+from vcodes.store.log import Log, Overtaken, create_first_commit, newest_commit, prepare_folder
+from vcodes.store.state import Segment, State
+from vcodes.store.versions import Version, pack, unpack
+
+if TYPE_CHECKING:
+    import pandas as pd
+    import xarray as xr
+
+    from vcodes.compressors import Compressor
+
+
+class Store:
+    """A code store at one commit. Only this handle's own writes move it."""
+
+    def __init__(self, log: Log) -> None:
+        self.log = log
+        self.files = log.files
+        self._layouts = lru_cache(maxsize=256)(lambda s: segments.read_layout(log.files, s))
+
+    def __reduce__(self) -> tuple[type["Store"], tuple[Log]]:
+        return Store, (self.log,)
+
+    def __len__(self) -> int:
+        return sum(segment.live for segment in self.state.segments.values())
+
+    def __repr__(self) -> str:
+        return (
+            f"<vcodes.Store {self.url}: {len(self):,} clips of {self.settings}, "
+            f"version {self.version}, commit {self.commit}>"
+        )
+
+    @property
+    def state(self) -> State:
+        return self.log.state
+
+    @property
+    def url(self) -> str:
+        return self.files.url
+
+    @property
+    def id(self) -> str:
+        return self.state.id
+
+    @property
+    def commit(self) -> int:
+        return self.state.commit
+
+    @property
+    def settings(self) -> ClipSettings:
+        return self.state.settings
+
+    @property
+    def version(self) -> str:
+        """The current version, which `encode` uses."""
+        return self.state.version
+
+    @property
+    def versions(self) -> list[str]:
+        """Every version's name, oldest first."""
+        return list(self.state.versions)
+
+    @property
+    def classes(self) -> list[str]:
+        """Class names by label."""
+        return list(self.state.classes)
+
+    @property
+    def tasks(self) -> list[str]:
+        """Task names by number."""
+        return list(self.state.tasks)
+
+    @property
+    def segments(self) -> list[Segment]:
+        return sorted(self.state.segments.values(), key=lambda segment: segment.order)
+
+    def table(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
+        """A row for each clip, in the order that they were added."""
+        return self.rows(list(columns or STANDARD | self.state.columns)).to_pandas()
+
+    def codes(self, clip_ids: ArrayLike) -> np.ndarray:
+        """The codes `(n, t, h, w, m)` of the given clips, which must share one version."""
+        ids = _as_ids(clip_ids)
+        found = list(locate(self, ids))
+        absent = np.ones(len(ids), bool)
+        for _, positions, _ in found:
+            absent[positions] = False
+        if absent.any():
+            raise InputError(f"{self.url} has no clip {ids[absent][0]} at commit {self.commit}")
+        version = self.only_version(segment for segment, _, _ in found)
+        codes = np.empty((len(ids), *version.code_shape), version.dtype)
+        for segment, positions, rows in found:
+            codes[positions] = self.segment_codes(segment, rows)
+        return codes
+
+    def to_xarray(self, version: str | None = None) -> "xr.Dataset":
+        """A lazy view. Select with `.sel(task=…)`, `.sel(video=…)` or `.sel(version=…)`."""
+        from vcodes.store.xarray_view import to_dataset
+
+        return to_dataset(self, version)
+
+    def compressor(self, version: str | None = None) -> "Compressor":
+        """A fresh torch module with the weights of a version, by default the current one."""
+        record = self.version_record(version)
+        return unpack(record, self.weights(record.name), self.settings)
+
+    def append(
+        self, codes: ArrayLike, table: "pd.DataFrame", version: str | None = None
+    ) -> np.ndarray:
+        """Add codes `(n, t, h, w, m)` that `version` made, and return their clip ids.
+
+        `table` needs `video` and `start`. `label` and `task` may be numbers or names. A clip
+        that the store already has is left as it is.
+        """
+        return adding.append(self, codes, table, self.version_record(version))
+
+    def evict(self, clip_ids: ArrayLike) -> int:
+        """Drop clips, and return how many the store had. `restore` undoes it until `gc`."""
+        return eviction.evict(self, _as_ids(clip_ids))
+
+    def add_compressor(
+        self,
+        name: str,
+        compressor: "Compressor",
+        parent: str | None = None,
+        trained_on: dict[str, Any] | None = None,
+    ) -> None:
+        """Bind a version name to these weights for good. The current version does not move."""
+        adding.add_version(self, *pack(name, compressor, self.settings, parent, trained_on))
+
+    def version_record(self, name: str | None = None) -> Version:
+        if name is not None and name not in self.state.versions:
+            raise InputError(
+                f"{self.url} has no version {name!r}; it has {', '.join(self.versions)}. "
+                "`vcodes train` makes a new one."
+            )
+        return self.state.versions[name or self.version]
+
+    def only_version(self, among: Iterable[Segment]) -> Version:
+        names = sorted({segment.version for segment in among})
+        if len(names) > 1:
+            raise InputError(
+                f"these clips are of the versions {' and '.join(names)}, whose codes mean "
+                "different things. Select one version, or bring them together with "
+                "`vcodes refresh`."
+            )
+        return self.version_record(names[0] if names else None)
+
+    def weights(self, version: str) -> bytes:
+        blob = self.version_record(version).weights
+        if blob is None:
+            raise InputError(f"gc freed the weights of {version}, since no code needed them")
+        with self.reading(blob.name):
+            return read_blob(self.files, "weights", blob)
+
+    def rows(
+        self, columns: Sequence[str] | None = None, among: Iterable[Segment] | None = None
+    ) -> pa.Table:
+        """The live rows of some segments, by default all, with the hidden columns too."""
+        types = STANDARD | self.state.columns | HIDDEN
+        if unknown := [name for name in columns or () if name not in types]:
+            known = ", ".join(STANDARD | self.state.columns)
+            raise InputError(f"{self.url} has no column {unknown[0]!r}; it has {known}")
+        types = {name: types[name] for name in columns or types}
+        tables = [conform(pa.table({}), types)]
+        for segment in self.segments if among is None else among:
+            with self.reading(segment.name):
+                rows = segments.read_rows(self.files, segment, ["clip_id", *types])
+            tables.append(conform(rows.filter(segment.alive()) if segment.mask else rows, types))
+        return pa.concat_tables(tables)
+
+    def segment_rows(self, segment: Segment, columns: Sequence[str] | None = None) -> pa.Table:
+        return self.rows(columns, [segment])
+
+    def segment_codes(self, segment: Segment, rows: np.ndarray | None = None) -> np.ndarray:
+        """The checked codes at some rows as written, by default at the live ones."""
+        rows = np.flatnonzero(segment.alive()) if rows is None else rows
+        version, layout = self.version_record(segment.version), self.layout(segment)
+        with self.reading(segment.name):
+            return segments.read_codes(self.files, segment, version, layout, rows)
+
+    def layout(self, segment: Segment) -> "segments.Layout":
+        with self.reading(segment.name):
+            return self._layouts(segment)
+
+    def require_complete(self) -> None:
+        for job, parts in self.state.parts.items():
+            waiting = ", ".join(f"--part {part}/{parts.total}" for part in parts.unfinished[:8])
+            raise InputError(f"{job} has not finished in {self.url}. Run it with {waiting}.")
+
+    @contextmanager
+    def reading(self, name: str) -> Iterator[None]:
+        """Tell a file that gc has freed since this commit from one that is damaged."""
+        try:
+            yield
+        except DamageError as error:
+            if name in self.log.freed or self.log.freed_later(name):
+                raise Overtaken(
+                    f"files of commit {self.commit} were freed after {self.url} was opened. "
+                    "Reopen the store."
+                ) from None
+            raise DamageError(f"{self.url}: {error}. Run `vcodes verify`.") from None
+
+
+def store_files(url: "Location | Store | None") -> Files:
+    if isinstance(url, Store):
+        return url.files
+    return Files(url or os.environ.get("VCODES_STORE") or "codes.zarr")
+
+
+def open_store(url: Location | None = None, commit: int | None = None) -> Store:
+    """Open a store at its newest commit, or an earlier one.
+
+    `url` is a folder or any fsspec URL, by default `$VCODES_STORE` or else `codes.zarr`.
+    """
+    return Store(Log.open(store_files(url), commit))
+
+
+def as_store(store: Location | Store | None) -> Store:
+    return store if isinstance(store, Store) else open_store(store)
+
+
+def find_store(store: Location | Store | None) -> Store | None:
+    """The store at its newest commit, or None if there is none yet."""
+    if isinstance(store, Store):
+        store.log.catch_up()
+        return store
+    return open_store(store) if newest_commit(store_files(store)) else None
+
+
+def create_store(
+    url: Location | None,
+    compressor: "Compressor",
+    *,
+    size: int = 224,
+    frames: int = 32,
+    fps: float = 25,
+    version: str = "v1",
+) -> Store:
+    """Make an empty store whose first version is `compressor`."""
+    settings = validated(ClipSettings, {"size": size, "frames": frames, "fps": fps}, "the clips")
+    record, weights = pack(version, compressor, settings)
+    store = found_store(store_files(url), settings, record, weights)
+    if store.state.versions.get(version, record).hash != record.hash or version not in store.versions:
+        raise InputError(f"{store.url} is already a store. Open it, or choose another folder.")
+    return store
+
+
+def found_store(files: Files, settings: ClipSettings, version: Version, weights: bytes) -> Store:
+    """Make a store, or adopt that of a rival who came first with the same clip settings."""
+    if not newest_commit(files):
+        prepare_folder(files)
+        blob = write_blob(files, "weights", weights)
+        state = State(
+            id=fresh_name(),
+            settings=settings,
+            commit=1,
+            changed=1,
+            version=version.name,
+            versions={version.name: version.model_copy(update={"weights": blob, "adopted": True})},
+        )
+        create_first_commit(files, state)
+    store = Store(Log.open(files))
+    require_settings(store, settings)
+    return store
+
+
+def require_settings(store: Store, settings: ClipSettings) -> None:
+    if store.settings != settings:
+        raise InputError(
+            f"{store.url} holds clips of {store.settings}, not {settings}. "
+            "Leave out --size, --frames and --fps, or name another --store."
+        )
+
+
+def _as_ids(clip_ids: ArrayLike) -> np.ndarray:
+    ids = np.asarray(clip_ids).reshape(-1)
+    if ids.size and ids.dtype.kind not in "iu":
+        raise InputError(f"clip ids are integers from the clip_id column, not {ids.dtype}")
+    return ids.astype(np.int64)

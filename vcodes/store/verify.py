@@ -1,0 +1,8 @@
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Fault:
+    file: str
+    problem: str
+    clips: tuple[int, ...] = ()
