@@ -4,17 +4,21 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from math import nan
+from typing import Annotated
 
 import pandas as pd
-from pydantic import Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from vcodes.datasets.files import Root
+from vcodes.datasets.splits import split_name
 from vcodes.recipe import Settings
 
 ClipLabeller = Callable[[pd.DataFrame], pd.DataFrame]
 
 DEFAULTS = {"frame_rate": nan, "start": 0.0, "stop": nan, "label": -1, "task": 0, "split": "train"}
 COLUMNS = ["example", "video", "source", *DEFAULTS]
+# Labels and tasks are positions in lists of names, which a store keeps whole.
+MAX_NUMBER = 1_000_000
 # Why a row has no source. A recipe's own columns never begin with an underscore.
 REASON = "_reason"
 
@@ -64,6 +68,25 @@ class Annotations:
     tasks: list[str] = field(default_factory=lambda: ["0"])
     gaps: frozenset[int] = frozenset()
     labeller: ClipLabeller | None = None
+
+
+def _split(name: str) -> str:
+    if split := split_name(name):
+        return split
+    raise ValueError("a split's name takes ASCII letters, digits, _ and - only")
+
+
+# For each split, the patterns that its annotation file may match, best first.
+SplitFiles = Annotated[
+    dict[
+        Annotated[str, AfterValidator(_split)], tuple[Annotated[str, Field(pattern=r"[^./]")], ...]
+    ],
+    Field(min_length=1),
+]
+
+
+# For a setting with fixed choices.
+ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 
 
 class Recipe(Settings):

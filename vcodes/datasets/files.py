@@ -82,6 +82,17 @@ class Root:
         url = url.removesuffix("/").rpartition("/")[0] + "/"
         return Root(self.fs, posixpath.dirname(self.path), url + chained + container)
 
+    def child(self, relative: str) -> "Root":
+        if isinstance(self.fs, LocalFileSystem):
+            # Not normalised: after a link, .. is not the folder that the path shows.
+            path = self.path_of(relative).rstrip("/") or "/"
+            return Root(self.fs, path, path)
+        place = self
+        for name in filter(None, relative.split("/")):
+            inner = Root(self.fs, place.path_of(name), place.url_of(name))
+            place = place.parent if name == ".." else inner
+        return place
+
     def path_of(self, relative: str) -> str:
         return posixpath.join(self.path, relative)
 

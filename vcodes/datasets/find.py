@@ -9,14 +9,23 @@ import pandas as pd
 
 from vcodes.datasets import selection
 from vcodes.datasets.dataset import COLUMNS, DEFAULTS, REASON, Dataset, Recipe
+from vcodes.datasets.epic import EpicRecipe
 from vcodes.datasets.files import Root
 from vcodes.datasets.folder import FolderRecipe
+from vcodes.datasets.kinetics import KineticsRecipe
+from vcodes.datasets.lists import HmdbRecipe, UcfRecipe
+from vcodes.datasets.manifest import ManifestRecipe
 from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
 from vcodes.recipe import Location, read_recipe, validated
 
 KINDS: dict[str, type[Recipe]] = {
+    "ek100": EpicRecipe,
     "folder": FolderRecipe,
+    "hmdb51": HmdbRecipe,
+    "kinetics": KineticsRecipe,
+    "manifest": ManifestRecipe,
+    "ucf101": UcfRecipe,
 }
 
 

@@ -1,11 +1,11 @@
 """Videos sorted into folders: `<split>/<class>/*`, `<class>/*` or one flat folder."""
 
 from collections.abc import Collection
-from typing import Literal
+from typing import Annotated, Literal
 
 import pandas as pd
 
-from vcodes.datasets.dataset import Annotations, Recipe, positions
+from vcodes.datasets.dataset import ANY_CASE, Annotations, Recipe, positions
 from vcodes.datasets.files import Root
 from vcodes.datasets.splits import hints_held_out, hints_split, split_name, standard_split
 from vcodes.datasets.wording import counted, some
@@ -22,7 +22,7 @@ REMEDY = (
 
 
 class FolderRecipe(Recipe):
-    layout: Layout | Literal["auto"] = "auto"
+    layout: Annotated[Layout | Literal["auto"], ANY_CASE] = "auto"
     skip: tuple[str, ...] = ()
 
     def read(self, root: Root, notes: list[str]) -> Annotations:

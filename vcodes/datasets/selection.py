@@ -63,9 +63,7 @@ def in_tasks(rows: pd.DataFrame, tasks: Sequence[str | int], names: list[str]) -
         number = numbers.get(text, numbers.get(text.lower())) if isinstance(task, str) else task
         if number not in present:
             known = [names[n] if names[n] == str(n) else f"{names[n]} ({n})" for n in present]
-            raise InputError(
-                f"There is no task {task!r} in the selected splits. The tasks are {some(known, 40)}."
-            )
+            raise InputError(f"The selected splits have no task {task!r}, only {some(known, 40)}.")
         wanted.append(number)
     return rows[rows["task"].isin(wanted)]
 

@@ -2,6 +2,10 @@
 
 import re
 
+import pandas as pd
+
+from vcodes.datasets.wording import counted, some
+
 SPELLINGS = {
     "train": "train",
     "training": "train",
@@ -45,3 +49,15 @@ def hints_held_out(name: str) -> bool:
 
 def hints_split(name: str) -> bool:
     return hints_held_out(name) or any(word.startswith("train") for word in _words(name))
+
+
+def note_leaks(names: pd.Series, splits: pd.Series, noun: str, notes: list[str]) -> None:
+    """Report the names that occur in more than one split."""
+    pairs = pd.DataFrame({"name": names, "split": splits}).drop_duplicates()
+    pairs = pairs[pairs.duplicated("name", keep=False)].sort_values(["name", "split"])
+    shared: dict[str, list[str]] = {}
+    for name, split in pairs.itertuples(index=False):
+        shared.setdefault(name, []).append(split)
+    if shared:
+        leaks = [f"{name} ({', '.join(among)})" for name, among in shared.items()]
+        notes.append(f"{counted(len(leaks), noun)} in more than one split: {some(leaks, 5)}.")

@@ -1,0 +1,188 @@
+"""Kinetics-400, -600 and -700: trimmed YouTube clips, labelled by the official tables."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+
+import pandas as pd
+from pydantic import Field
+
+from vcodes.datasets.dataset import REASON, Annotations, Recipe, SplitFiles, positions
+from vcodes.datasets.files import Root, stem, suffix
+from vcodes.datasets.formats import Columns, from_records, parse_json, read_table, read_text
+from vcodes.datasets.splits import note_leaks, standard_split
+from vcodes.datasets.table import Table
+from vcodes.datasets.wording import counted, some
+from vcodes.errors import InputError
+
+CLIP = ["youtube_id", "time_start", "time_end"]
+SOUGHT = "<id>_<start:06>_<end:06>.mp4 or <id>.mp4, in <split>/, <split>/<label>/ or replacement/"
+
+
+class KineticsRecipe(Recipe):
+    classes: int = Field(ge=1)
+    skip: tuple[str, ...] = ()
+    annotations: SplitFiles
+
+    def read(self, root: Root, notes: list[str]) -> Annotations:
+        listing = root.walk(notes, self.skip)
+        files = root.find_splits(listing, self.annotations, notes)
+        parts = [_clips(_table(root, path, split), split, notes) for split, path in files.items()]
+        rows = pd.concat(parts, ignore_index=True)
+        rows = rows[~rows.duplicated(["video", "split", "label"])]
+        note_leaks(rows["youtube_id"], rows["split"], "YouTube id", notes)
+
+        classes = sorted(set(rows["label"].unique()) - {""})
+        if classes and len(classes) != self.classes:
+            notes.append(
+                f"The annotations name {len(classes)} classes where {self.name} has "
+                f"{self.classes}, so labels are not the official numbers."
+            )
+        # The editions share clips but not always their labels, so the key names the edition.
+        keys = f"{self.name}/" + rows["split"] + "/" + rows["video"]
+        keys = keys.mask(keys.duplicated(keep=False), keys + "/" + rows["label"])
+        paths, unclear = _match(rows, listing.videos, notes)
+        rows = rows.assign(
+            example=keys,
+            source=[
+                paths.get(video) and root.url_of(paths[video]) for video in rows["video"].tolist()
+            ],
+            label=positions(rows["label"], classes),
+        )
+        rows[REASON] = "no file"
+        rows.loc[rows["video"].isin(unclear), REASON] = (
+            "a file named by id alone may be another clip"
+        )
+        return Annotations(rows, classes, SOUGHT)
+
+
+def _table(root: Root, path: str, split: str) -> Table:
+    # Only test files come without labels. In another, their absence is a mistake.
+    columns = Columns.named(CLIP if "test" in split else [*CLIP, "label"], ["label", "split"])
+    if suffix(path) != "json":
+        return read_table(root, path, columns)
+    url = root.url_of(path)
+    return from_records(url, enumerate(_entries(url, read_text(root, path)), 1), columns)
+
+
+def _entries(url: str, text: str) -> Iterator[dict[str, Any]]:
+    """The JSON form, which is keyed by id, as the rows of the CSV form."""
+    outermost: list[tuple[str, Any]] = []
+
+    def keep_pairs(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        # An id may repeat, and a dict would keep only its last clip.
+        nonlocal outermost
+        outermost = pairs
+        return {key.lower(): value for key, value in pairs}
+
+    if not isinstance(parse_json(url, text, hook=keep_pairs), dict):
+        raise InputError(f"{url} is not a JSON object keyed by YouTube id.")
+    for youtube_id, entry in outermost:
+        try:
+            start, end = entry["annotations"]["segment"]
+        except (KeyError, TypeError, ValueError):
+            raise InputError(
+                f'{url}: {youtube_id!r} lacks "annotations": {{"segment": [start, end]}}.'
+            ) from None
+        yield {
+            "youtube_id": youtube_id,
+            "time_start": start,
+            "time_end": end,
+            "label": entry["annotations"].get("label"),
+            "split": entry.get("subset"),
+        }
+
+
+def _clips(table: Table, split: str, notes: list[str]) -> pd.DataFrame:
+    ids = table.text("youtube_id").astype(str)
+    table.refuse(
+        ~ids.str.fullmatch(r"[A-Za-z0-9_-]+"),
+        "youtube_id",
+        "is not an id. Spreadsheets destroy ids that begin with -, so fetch the file again",
+    )
+    starts, ends = table.spans("time_start", "time_end", open_ended=False)
+    rows = pd.DataFrame(
+        {
+            "video": ids + _in_name(starts) + _in_name(ends),
+            "label": table.names("label").astype(str),
+            "split": split,
+            "youtube_id": ids,
+            "time_start": starts,
+            "time_end": ends,
+        }
+    )
+    # A row trains only if its file and its own split agree. Those who carve a validation file
+    # out of train.csv leave the column as it was.
+    if split == "train":
+        rows["split"] = table.splits("split", default=split).astype(str)
+        if others := int((rows["split"] != split).sum()):
+            notes.append(f"{table.url} has {counted(others, 'row')} of other splits, kept as such.")
+    table.refuse((rows["label"] == "") & rows["split"].isin(["train", "val"]), "label", "is empty")
+    return rows
+
+
+def _in_name(seconds: pd.Series) -> pd.Series:
+    return seconds.map({time: f"_{int(time):06}" for time in seconds.unique()}).astype(str)
+
+
+def _letters(name: str) -> str:
+    """Label folders may have lost their spaces, brackets and apostrophes."""
+    return re.sub(r"[\W_]+", "", name.lower())
+
+
+def _match(
+    rows: pd.DataFrame, files: list[str], notes: list[str]
+) -> tuple[dict[str, str], set[str]]:
+    """Each video's file, and the videos for which a file named by id alone leaves doubt."""
+    videos = set(rows["video"].tolist())
+    named: dict[str, str] = {}
+    by_id = defaultdict(list)
+    # Replacements come last, so that they overwrite the files that they supersede.
+    for path in sorted(files, key=_is_replacement):
+        if (name := stem(path)) in videos:
+            named[name] = path
+        else:
+            by_id[name].append(path)
+
+    clips = defaultdict(list)
+    columns = rows.loc[rows["youtube_id"].isin(by_id), ["youtube_id", "video", "split", "label"]]
+    for youtube_id, *clip in zip(*(columns[name].tolist() for name in columns), strict=True):
+        clips[youtube_id].append(tuple(clip))
+    unclear: set[str] = set()
+    unused = []
+    for name, paths in by_id.items():
+        for path in paths:
+            fitting = _fitting(clips.get(name, []), path.rpartition("/")[0])
+            if len(fitting) != 1:
+                unclear |= fitting
+                unused.append(path)
+            elif (video := fitting.pop()) not in named or _is_replacement(path):
+                named[video] = path
+    if unused:
+        notes.append(
+            f"Ignored {counted(len(unused), 'video')} that no annotation names: {some(unused)}."
+        )
+    return named, unclear
+
+
+def _is_replacement(path: str) -> bool:
+    return "replacement" in path.rpartition("/")[0].lower()
+
+
+@lru_cache(maxsize=4096)
+def _folder_split(folder: str) -> str | None:
+    """The split in a path such as `val/abseiling` or `kinetics400_val`. Labels come last."""
+    names = (re.sub(r"(?i)^(k|kinetics)?[\d_-]+", "", name) for name in folder.split("/"))
+    return next(filter(None, map(standard_split, names)), None)
+
+
+def _fitting(clips: list[tuple[str, str, str]], folder: str) -> set[str]:
+    """Which of an id's clips, each a video, split and label, a file in `folder` may be."""
+    if split := _folder_split(folder):
+        clips = [clip for clip in clips if clip[1] == split]
+    if len(clips) > 1:
+        label = _letters(folder.rpartition("/")[2])
+        clips = [clip for clip in clips if _letters(clip[2]) == label] or clips
+    return {video for video, _, _ in clips}
