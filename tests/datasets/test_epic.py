@@ -46,7 +46,7 @@ def test_every_layout_gives_the_same_actions(epic, lay, layout):
         lay(f"{p}/flow_frames/{video}.tar", f"frames_rgb_flow/flow/train/{p}/{video}.tar")
     dataset = find_examples("ek100", epic)
     columns = ["example", "start", "stop", "label", "task", "split", "verb", "all_noun_classes"]
-    assert dataset.examples[columns].to_numpy().tolist() == [
+    assert [list(row) for row in dataset.examples[columns].itertuples(index=False)] == [
         ["P01_11_0", 60.25, 62, 1, 1, "val", "lift", [1]],
         ["P02_101_0", 0.5, 2, 2, 2, "train", "lift", [2, 1]],
         ["P02_101_1", 5, 6, 0, 2, "train", "stir", [0]],
@@ -115,7 +115,7 @@ def test_whole_videos_are_labelled_by_overlap(epic, lay):
     clips = dataset.label_clips(clips_of(dataset, [(0, 2), (2, 4), (1.75, 5.75)]))
     assert clips["label"].tolist() == [2, -1, 0]
     assert clips["overlap"].tolist() == [0.75, 0, 0.1875]
-    assert clips["all_nouns"].tolist() == [["lid", "pan:big"], None, ["bowl"]]
+    assert clips["all_nouns"].tolist() == [["lid", "pan:big"], pd.NA, ["bowl"]]
     assert clips["verb"].isna().tolist() == [False, True, False]
 
 
@@ -158,7 +158,7 @@ def test_the_official_files(real_data, root, lay):
     official = pd.read_csv(root / "EPIC_100_validation.csv", index_col="narration_id")
     ours = examples.loc[official.index]
     assert ours["label"].tolist() == official["noun_class"].tolist()
-    assert ours["all_nouns"].map(str).tolist() == official["all_nouns"].tolist()
+    assert [str(nouns) for nouns in ours["all_nouns"]] == official["all_nouns"].tolist()
     assert [dataset.tasks[task] for task in ours["task"]] == official["participant_id"].tolist()
     stops = pd.to_timedelta(official["stop_timestamp"]).dt.total_seconds()
     assert (ours["stop"] - stops).abs().max() < 1e-6

@@ -122,8 +122,15 @@ def test_held_out_rows_never_pass_for_train(read):
     splits = read("path,split\na.mp4,Hold out\nb.mp4,trainval\n").examples["split"]
     assert splits.tolist() == ["hold-out", "trainval"]
     assert read("path\na.mp4\n", "clips_test.csv").examples["split"].tolist() == ["test"]
-    with pytest.raises(InputError, match="its column subset names splits"):
-        read("path,subset\na.mp4,training\nb.mp4,testing\n")
+
+
+@pytest.mark.parametrize(
+    "column", ["subset training testing", "part train holdout", "set val test", "is_test 0 1"]
+)
+def test_splits_under_another_heading_are_refused(read, column):
+    name, first, second = column.split()
+    with pytest.raises(InputError, match=f"its column {name} names splits"):
+        read(f"path,{name}\na.mp4,{first}\nb.mp4,{second}\n")
 
 
 @pytest.mark.parametrize(

@@ -103,7 +103,7 @@ def test_another_format_gives_the_same_examples(read, name, content):
         ("path,start\na.mp4,-1\n", "row 2: start '-1' is not between 0 and"),
         ("title\npath,start,stop\na.mp4,2,2\n", "row 3: stop '2' is not later than start"),
         ('path,note\na.mp4,"two\nlines"\n,x\n', "row 4: path is empty"),
-        ('path,note\na.mp4,"open\nb.mp4,x\n', "row 2: a quote is left open"),
+        ('path,note\na.mp4,"open\nb.mp4,x\n', "row 2: .* Is a quote left open"),
         ("path,label\na.mp4,cat\nb.mp4,Cat\n", "row 3: label 'Cat' may or may not be .* 'cat'"),
         ("path,label\na.mp4,1000000\n", "row 2: label '1000000' is not from 0 to 999,999"),
         ("path,task\na.mp4,x\nb.mp4,\n", "row 3: task is empty"),
@@ -146,7 +146,13 @@ def test_carried_text_is_not_mistaken_for_a_number(read):
 
 
 @pytest.mark.parametrize(
-    ("module", "limit"), [(files, "MAX_TABLE_BYTES"), (formats, "MAX_ROWS"), (formats, "MAX_CELLS")]
+    ("module", "limit"),
+    [
+        (files, "MAX_TABLE_BYTES"),
+        (formats, "MAX_ROWS"),
+        (formats, "MAX_CELLS"),
+        (formats, "MAX_COLUMNS"),
+    ],
 )
 @pytest.mark.parametrize("name", ["t.csv", "t.jsonl", "t.parquet"])
 def test_a_table_past_a_limit_is_refused(read, monkeypatch, module, limit, name):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from math import isnan, nan
 
 import pandas as pd
+import pyarrow as pa
 
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 # No leading zeros: 007 is a name. pandas saves 3 as 3.0 in a column with gaps.
@@ -19,6 +20,7 @@ GROUPED = {
 EITHER_WAY = re.compile(r"-?[1-9][0-9]{0,2}([.,])[0-9]{3}")
 CLOCK = re.compile(r"(?:([0-9]+):(?=[0-5]?[0-9]:))?([0-9]+):([0-5]?[0-9](?:[.,][0-9]+)?)")
 MAX_SECONDS = 1e7
+MAX_TIME_LENGTH = 64
 
 
 def as_text(value: object) -> str:
@@ -65,6 +67,8 @@ def seconds(text: str, mark: str | None) -> float:
     text = unicodedata.normalize("NFKC", text)
     if text.lower() in NO_VALUE:
         return nan
+    if len(text) > MAX_TIME_LENGTH:
+        raise ValueError("is too long for a time")
     if clock := CLOCK.fullmatch(text):
         hours, minutes, rest = (float(part.replace(",", ".")) for part in clock.groups("0"))
         value = hours * 3600 + minutes * 60 + rest
@@ -94,7 +98,7 @@ def inferred(texts: Sequence[str], mark: str | None) -> pd.Series:
             values, dtype = {text: number(text, mark) for text in distinct}, float
         except ValueError:
             values, dtype = {text: text for text in distinct}, str
-    return _column([values.get(text) for text in texts], dtype if distinct else str)
+    return _column([values.get(text) for text in texts], dtype if distinct else bool)
 
 
 def uniform(values: Sequence[object]) -> pd.Series:
@@ -104,18 +108,28 @@ def uniform(values: Sequence[object]) -> pd.Series:
         return _column(values, dtype)
     lists = [value for value in values if isinstance(value, list)]
     items = [item for value in lists for item in value]
-    if len(lists) + values.count(None) == len(values) and _common_type(items):
-        return pd.Series(values, dtype=object)
+    if len(lists) + values.count(None) == len(values) and (dtype := _common_type(items)):
+        return list_column(values, dtype)
     return _column([as_text(value) or None for value in values], str)
 
 
+def list_column(values: Sequence[object], item: type) -> pd.Series:
+    """Lists whose type stays known even in a selection of only null rows."""
+    kind = pa.list_(
+        {bool: pa.bool_(), int: pa.int64(), float: pa.float64(), str: pa.string()}[item]
+    )
+    return pd.Series(pd.arrays.ArrowExtensionArray(pa.array(values, kind)))
+
+
 def _common_type(values: Sequence[object]) -> type | None:
+    """With no values it is bool, which a store widens to whatever comes later."""
     types = {type(value) for value in values if value is not None}
     if any(isinstance(value, int) and not -(2**63) <= value < 2**63 for value in values):
         return None
     if types == {int, float}:
-        return float
-    return next(iter(types), str) if len(types) < 2 and types <= {bool, int, float, str} else None
+        exact = all(abs(value) <= 2**53 for value in values if isinstance(value, int))
+        return float if exact else None
+    return next(iter(types), bool) if len(types) < 2 and types <= {bool, int, float, str} else None
 
 
 def _column(values: Sequence[object], dtype: type) -> pd.Series:

@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 import numpy as np
 import pandas as pd
 
+from vcodes.datasets.cells import list_column
 from vcodes.datasets.dataset import ANY_CASE, MAX_NUMBER, Annotations, Recipe, SplitFiles
 from vcodes.datasets.files import VIDEO_SUFFIXES, Listing, Root, stem, suffix
 from vcodes.datasets.formats import Columns, read_table
@@ -118,8 +119,8 @@ def _actions(table: Table, earlier: set[str], label: str, classes: int) -> pd.Da
     for column in NUMBERS:
         numbers = table.integers(column, MAX_NUMBER) if column in table else None
         rows[column] = pd.Series(numbers, index=rows.index, dtype="Int64")
-    rows["all_nouns"] = table.parsed("all_nouns", _items)
-    rows["all_noun_classes"] = table.parsed("all_noun_classes", _integer_items)
+    for column, parse, item in zip(LISTS, (_items, _integer_items), (str, int), strict=True):
+        rows[column] = list_column(table.parsed(column, parse).tolist(), item).set_axis(rows.index)
     distinct = ~table.values.astype(str).duplicated()
     clashes = (keys.duplicated() & distinct) | keys.isin(earlier) | (keys == "")
     table.refuse(clashes, "narration_id", "also names an earlier row, of this or another split")
@@ -144,7 +145,7 @@ def _items(text: str) -> list[str] | None:
 
 def _integer_items(text: str) -> list[int] | None:
     items = _items(text)
-    if items and not all(item.isdecimal() for item in items):
+    if items and not all(item.isdecimal() and len(item) < 10 for item in items):
         raise ValueError("is not a list of whole numbers")
     return None if items is None else [int(item) for item in items]
 
@@ -180,6 +181,4 @@ class LargestOverlap:
         columns = ["label", "narration_id", *WORDS, *NUMBERS, *LISTS]
         labels = self.actions[columns].reindex(chosen).set_axis(clips.index)
         labels["label"] = labels["label"].fillna(-1).astype("int64")
-        for column in LISTS:
-            labels[column] = labels[column].where(labels[column].notna(), None)
         return clips.assign(**labels, overlap=overlap)

@@ -108,8 +108,12 @@ class Root:
 
     def contents(self) -> str:
         """A sentence on what is here, for a user who gave the wrong root."""
-        if not self.fs.exists(self.path):
+        try:
+            self.fs.info(self.path)
+        except FileNotFoundError:
             return "It does not exist."
+        except Exception as error:  # Each file system has its own errors for a refused login.
+            return f"It cannot be read: {error}."
         if not self.fs.isdir(self.path):
             return "It is a file, not a folder."
         names = [name for name in self.names() if not is_hidden(name)]

@@ -20,6 +20,7 @@ from vcodes.datasets.wording import some
 from vcodes.errors import InputError
 
 MAX_ROWS = 5_000_000
+MAX_COLUMNS = 1000
 MAX_CELLS = 50_000_000
 MAX_TITLE_LINES = 100
 SEPARATORS = ",;\t|"
@@ -149,9 +150,13 @@ def _delimited(url: str, text: str, columns: Columns) -> Table:
     lines = io.StringIO(text, newline="")
     top = list(islice(lines, MAX_TITLE_LINES))
     header_row, separator, header = _header(url, top, columns)
+    # Spreadsheets may pad every line with thousands of empty cells.
+    while len(header) > MAX_COLUMNS and not header[-1]:
+        header.pop()
     lines.seek(sum(map(len, top[:header_row])))
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     width = len(header)
+    _check_size(url, 0, width)
     # One flat list: a list for each row would keep the garbage collector busy.
     flat: list[str] = []
     numbers: list[int] = []
@@ -174,7 +179,7 @@ def _delimited(url: str, text: str, columns: Columns) -> Table:
             number = header_row + reader.line_num + 1
     except csv.Error as error:
         raise InputError(
-            f"{url}, row {number}: a quote is left open or stands inside a cell ({error})."
+            f"{url}, row {number}: {error}. Is a quote left open or misplaced?"
         ) from None
     values = (flat[place::width] for place in range(width))
     frame = _frame(url, header, values, numbers, columns)
@@ -203,8 +208,9 @@ def _header(url: str, lines: list[str], columns: Columns) -> tuple[int, str, lis
 
 
 def _cells(line: str, separator: str) -> list[str]:
-    within_limit = line[: csv.field_size_limit()]
-    return next(csv.reader([within_limit], delimiter=separator, skipinitialspace=True), [])
+    """As many cells of a possible header as it takes to tell that it is too wide."""
+    cells = csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
+    return next(cells, [])[: MAX_COLUMNS + 1]
 
 
 def _no_column(url: str, header: Sequence[str], columns: Columns) -> InputError:
@@ -234,8 +240,8 @@ def _frame(
 
 
 def _check_size(url: str, rows: int, width: int) -> None:
-    if rows > MAX_ROWS or rows * width > MAX_CELLS:
+    if rows > MAX_ROWS or width > MAX_COLUMNS or rows * width > MAX_CELLS:
         raise InputError(
-            f"{url} is past the limit of {MAX_ROWS:,} rows or {MAX_CELLS:,} cells. "
-            "Split it, and encode each part into the same store."
+            f"{url} is past the limit of {MAX_ROWS:,} rows, {MAX_COLUMNS:,} columns or "
+            f"{MAX_CELLS:,} cells. Split it, and encode each part into the same store."
         )

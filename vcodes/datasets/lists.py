@@ -107,7 +107,7 @@ def _lines(
             begun = True
             yield match
         # HMDB51 has names that begin with #, so a line that names a video is never a remark.
-        elif re.search(FILE, line, re.I) or (begun and line and not line.startswith("#")):
+        elif re.match(FILE, line, re.I) or (begun and line and not line.startswith("#")):
             raise InputError(f"{url}, row {number}: expected {expected}, not {line[:120]!r}.")
     if not begun:
         raise InputError(f"{url} has no row with {expected}.")

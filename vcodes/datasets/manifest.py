@@ -33,6 +33,7 @@ ROLES: tuple[Role, ...] = get_args(Role)
 TAKEN = {*COLUMNS, "clip_id", "clip", "frames", "version", "refreshes", "codes", "valid"}
 # Below this many files in a folder, asking for each is cheaper than listing a large folder.
 WORTH_LISTING = 16
+MOST_SPLITS = 20
 
 
 class ManifestRecipe(Recipe):
@@ -64,7 +65,7 @@ class ManifestRecipe(Recipe):
                 "split": _splits(table, name, videos, notes),
             }
         )
-        rows = rows.assign(**_carried(table, notes))
+        rows = rows.join(pd.DataFrame(_carried(table, notes), index=rows.index))
         rows = _keyed(table, rows, classes, task_names or ["0"], notes)
         note_leaks(rows["video"], rows["split"], "video", notes)
         gaps = frozenset(range(len(classes))) - set(labels.unique().tolist())
@@ -73,7 +74,9 @@ class ManifestRecipe(Recipe):
 
     def _frame_rates(self, table: Table, videos: pd.Series, notes: list[str]) -> pd.Series:
         timed = VIDEO_SUFFIXES | IMAGE_SUFFIXES
-        of_frames = videos.map(lambda video: suffix(video) not in timed).astype(bool)
+        of_frames = videos.map(
+            lambda video: suffix(re.split(r"::|\?\w+=", video)[0]) not in timed
+        ).astype(bool)
         rates = table.numbers("frame_rate")
         table.refuse((rates <= 0) | (rates > 1000), "frame_rate", "is not between 0 and 1,000")
         if (of_frames & rates.isna()).any():
@@ -176,8 +179,7 @@ def _splits(table: Table, name: str, videos: pd.Series, notes: list[str]) -> pd.
     if "split" in table:
         return table.splits("split")
     for column in sorted(set(table.values) - set(ROLES)):
-        values = {standard_split(text) for text in table.text(column).unique() if text}
-        if None not in values and values - {"train"}:
+        if _names_splits(column, set(table.text(column).unique()) - {""}):
             raise InputError(
                 f"{table.url} has no split column, so all of it would be train, but its column "
                 f"{column} names splits. Rename that column to split, or add one."
@@ -191,6 +193,21 @@ def _splits(table: Table, name: str, videos: pd.Series, notes: list[str]) -> pd.
     if doubtful := sorted(filter(hints_held_out, folders)):
         notes.append(f"There is no split column, so these also count as train: {some(doubtful)}.")
     return "train"
+
+
+def _names_splits(column: str, texts: set[str]) -> bool:
+    """Whether a column, such as `subset` or `is_test`, seems to hold some rows out."""
+    if len(texts) > MOST_SPLITS:
+        return False
+    splits = {standard_split(text) for text in texts}
+    if "train" in splits:
+        return any(map(hints_held_out, texts))
+    flags = {text.lower() for text in texts} in ({"0", "1"}, {"false", "true"})
+    return (
+        bool(standard_split(column.removeprefix("is_")))
+        if flags
+        else bool(splits) and None not in splits
+    )
 
 
 def _carried(table: Table, notes: list[str]) -> dict[str, pd.Series]:
