@@ -1,0 +1,103 @@
+"""Where a loader's codes come from: local tars, or remote ones that fit its cache."""
+
+import fcntl
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+
+from vcodes.errors import DamageError
+from vcodes.shards.catalog import Catalog
+from vcodes.shards.manifest import read_listed
+from vcodes.shards.mapped import MappedTars
+from vcodes.shards.retry import retried
+from vcodes.store.files import Files
+
+DOWNLOADS = 8
+
+
+class LocalTars:
+    def __init__(self, catalog: Catalog) -> None:
+        self._tars = MappedTars(catalog)
+        self._damage: DamageError | None = None
+        files = Files(catalog.url)
+        try:
+            for number in range(len(catalog.tars)):
+                self._map(catalog, files, number)
+        except DamageError as error:
+            self._damage = error  # Raised by the first batch, like any other damage.
+
+    def _map(self, catalog: Catalog, files: Files, number: int) -> None:
+        for place in catalog.tars[number].places:
+            with suppress(FileNotFoundError):
+                return self._tars.add(number, Path(str(files.local_path(place))))
+        raise catalog.missing(number)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        if self._damage:
+            raise self._damage
+        return self._tars.read(rows)
+
+
+class CachedTars:
+    """Each tar is fetched once into `folder`, by whichever worker process needs it first."""
+
+    def __init__(self, catalog: Catalog, folder: Path) -> None:
+        self._catalog, self._folder = catalog, folder
+        self._files = Files(catalog.url)
+        self._tars = MappedTars(catalog)
+        self._pool = ThreadPoolExecutor(DOWNLOADS)
+        self._fetches: dict[int, Future[None]] = {}
+        self._starting = Lock()
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        needed = np.unique(self._catalog.places(rows)[0]).tolist()
+        with self._starting:
+            for number in needed:
+                fetch = self._fetches.get(number)
+                if fetch is None or (fetch.done() and fetch.exception()):
+                    self._fetches[number] = self._pool.submit(self._fetch, number)
+        for number in needed:
+            self._fetches[number].result()
+        return self._tars.read(rows)
+
+    def _fetch(self, number: int) -> None:
+        path = self._folder / f"{number}.tar"
+        with locked(path.with_suffix(".lock")):
+            if not path.exists():
+                draft = path.with_suffix(".draft")
+                draft.write_bytes(self._download(number))
+                draft.replace(path)
+        self._tars.add(number, path)
+
+    def _download(self, number: int) -> bytes:
+        catalog, tar = self._catalog, self._catalog.tars[number]
+
+        def attempt() -> bytes:
+            data = read_listed(self._files, tar)
+            if len(data) != tar.size:
+                raise catalog.cut(number, len(data))
+            if not tar.matches(data):
+                rows = np.arange(*catalog.first_rows[number : number + 2])
+                catalog.check(rows, catalog.gather(data, catalog.places(rows)[1]))
+            return data
+
+        try:
+            return retried(self._files, attempt)
+        except FileNotFoundError:
+            raise catalog.missing(number) from None
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[FileIO]:
+    """Hold a file against other threads and processes, open for appending."""
+    with path.open("ab", buffering=0) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        try:
+            yield file
+        finally:
+            fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if a child was forked.
