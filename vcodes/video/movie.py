@@ -35,8 +35,6 @@ class Effort(NamedTuple):
 @contextmanager
 def open_video(file: IO[bytes], size: int) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """A container, and the video stream that a player would choose from it."""
-    if not size:
-        raise VideoError("empty", "it has no bytes; download or copy it again")
     refuse_truncated(file, size)
     with av.open(file, "r", options=NO_NESTED_OPENS | DECODER_LIMITS) as container:
         cover_art = av.stream.Disposition.attached_pic
@@ -69,7 +67,9 @@ def movie_duration(entry: Entry, fps: float) -> float:
         if stream.duration and stream.time_base:
             return float(stream.duration * stream.time_base)
         if container.duration:
-            return container.duration / av.time_base
+            # Matroska gives the time of its end, wherever its clock starts.
+            late = container.start_time if container.format.name.startswith("matroska") else 0
+            return (container.duration - (late or 0)) / av.time_base
         count = sum(1 for packet in container.demux(stream) if packet.size)
         return count / float(stream.guessed_rate or fps)
 
@@ -85,8 +85,9 @@ def movie_pictures(
                 packets = Packets(container, stream, schedule, offset, effort.progress)
                 decoder = _Decoder(stream, packets, effort, shortcuts)
                 for picture in decoder.pictures():
-                    if picture.frame is None and is_still(container):
-                        yield Picture(offset + 1 / schedule.fps, None)
+                    if picture.frame is None:
+                        end = offset + 1 / schedule.fps if is_still(container) else picture.time
+                        yield Picture(end, None)
                     elif picture.time > shown:
                         shown = picture.time
                         yield picture

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import av
 import numpy as np
-from av.video.reformatter import ColorTrc
 
 from vcodes.errors import VideoError
+from vcodes.video.filters import FilterChain
+from vcodes.video.hdr import HDR_TRANSFERS, ToneMapper
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
-HDR_TRANSFERS = {ColorTrc.SMPTE2084, ColorTrc.ARIB_STD_B67}
+HALF_CHROMA = ("yuv420", "yuvj420", "yuv422", "yuvj422")
 
 
 class Picture(NamedTuple):
@@ -46,34 +47,34 @@ class Scaler:
         )
         if traits != self._traits:
             refuse_too_large(frame.width, frame.height)
-            self._graph = _build_graph(frame, pixel_aspect, self._size)
+            hdr = frame.color_trc in HDR_TRANSFERS
+            filters = [
+                _centre_square(frame, pixel_aspect),
+                *_to_rgb(frame, self._size, "rgb48le" if hdr else "rgb24"),
+                *_upright(frame),
+            ]
+            self._filters = FilterChain(frame, filters)
+            self._tone_map = ToneMapper(frame, self._size) if hdr else None
             self._traits = traits
-        self._graph.vpush(frame)
-        return self._graph.vpull().to_ndarray()
+        pixels = self._filters(frame)
+        return self._tone_map(pixels) if self._tone_map else pixels
 
 
-def _build_graph(frame: av.VideoFrame, pixel_aspect: float, size: int) -> av.filter.Graph:
-    # The centre square is the same square however the picture is turned, so cropping can come
-    # first, where it is free, and turning last, where the picture is small.
+def _centre_square(frame: av.VideoFrame, pixel_aspect: float) -> str:
+    # It is the same square however the picture is turned, so cropping can come first, where it
+    # spares the scaler work, and turning last, where the picture is small.
     width = max(1, min(frame.width, round(frame.height / pixel_aspect)))
     height = max(1, min(frame.height, round(frame.width * pixel_aspect)))
-    filters = [
-        f"buffer=video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}"
-        f":time_base=1/1:colorspace={frame.colorspace}:range={frame.color_range}",
-        f"crop={width}:{height}:exact=1",
-        *_to_rgb(frame, size),
-        *_upright(frame),
-        "format=rgb24",
-        "buffersink",
-    ]
-    graph = av.filter.Graph()
-    graph.threads = 1
-    graph.link_nodes(*(graph.add(*text.split("=", 1)) for text in filters)).configure()
-    return graph
+    return f"crop={width}:{height}:exact=1"
 
 
-def _to_rgb(frame: av.VideoFrame, size: int) -> list[str]:
-    return [f"scale={size}:{size}:flags=bilinear", "format=rgb24"]
+def _to_rgb(frame: av.VideoFrame, size: int, rgb: str) -> list[str]:
+    # FFmpeg widens its bilinear kernel with the reduction, so fine detail does not alias.
+    scale = f"scale={size}:{size}:in_chroma_loc=center:out_chroma_loc=center:flags=bilinear"
+    if rgb == "rgb24" and frame.format.name.startswith(HALF_CHROMA) and size % 2 == 0:
+        # Its vector code converts only unscaled pictures: two steps are up to 3 times faster.
+        return [scale, "format=yuv422p", "scale", f"format={rgb}"]
+    return [f"{scale}+full_chroma_int+accurate_rnd", f"format={rgb}"]
 
 
 def _upright(frame: av.VideoFrame) -> list[str]:

@@ -1,17 +1,11 @@
 """One reader for each kind of source: a file, frames in a folder or a tar, a folder of chunks."""
 
-import tarfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from io import BytesIO
 from math import inf
-from typing import IO, Protocol
+from typing import Protocol
 
-import av
-
-from vcodes.errors import VideoError
 from vcodes.video.clips import Source
 from vcodes.video.files import (
     Entry,
@@ -20,15 +14,14 @@ from vcodes.video.files import (
     is_image,
     locate,
     named_failures,
-    natural_order,
 )
-from vcodes.video.movie import Effort, movie_duration, movie_pictures, open_video
+from vcodes.video.frames import Frames, Image, tar_images
+from vcodes.video.movie import Effort, movie_duration, movie_pictures
 from vcodes.video.pictures import Picture
 from vcodes.video.schedule import Schedule
 from vcodes.video.truncation import truncated
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz")
-MAX_IMAGE_BYTES = 1 << 30
 MAX_CHUNK_GAP_SECONDS = 1
 
 
@@ -51,8 +44,8 @@ def open_reader(source: Source, fps: float) -> Iterator[Reader]:
             else:
                 yield Frames([Image(file.name, file.size, file.open) for file in members], rate)
         elif entry.size and entry.name.lower().endswith(TAR_SUFFIXES):
-            with entry.open() as file, tarfile.open(fileobj=file) as tar:
-                yield Frames(_tar_images(tar), rate)
+            with entry.open() as file:
+                yield Frames(tar_images(file), rate)
         else:
             yield Movie(entry, fps)
 
@@ -105,44 +98,3 @@ class Chunks:
 def _refuse_gap(schedule: Schedule, start: float, stop: float) -> None:
     if schedule.wants(start, stop):
         raise truncated(f"it lacks the chunk before the one that starts at {stop:g} s")
-
-
-@dataclass(slots=True)
-class Image:
-    name: str
-    size: int
-    open: Callable[[], IO[bytes]]
-
-
-class Frames:
-    """Images shown one after another at `rate` a second."""
-
-    def __init__(self, images: list[Image], rate: float) -> None:
-        if not images:
-            raise VideoError("empty", "it holds no frames, and no chunks named by start second")
-        self._images, self._rate = images, rate
-
-    def duration(self) -> float:
-        return len(self._images) / self._rate
-
-    def pictures(self, schedule: Schedule, effort: Effort) -> Iterator[Picture]:
-        for number, image in enumerate(self._images):
-            if schedule.wants(number / self._rate, (number + 1) / self._rate):
-                effort.progress()
-                with named_failures(image.name):
-                    frame = _decode_image(image)
-                yield Picture(number / self._rate, frame)
-        yield Picture(self.duration(), None)
-
-
-def _decode_image(image: Image) -> av.VideoFrame:
-    with image.open() as file:
-        data = file.read()
-    with open_video(BytesIO(data), len(data)) as (container, stream):
-        return next(container.decode(stream))
-
-
-def _tar_images(tar: tarfile.TarFile) -> list[Image]:
-    members = [member for member in tar if member.isfile() and is_image(member.name)]
-    members.sort(key=lambda member: natural_order(member.name))
-    return [Image(member.name, member.size, partial(tar.extractfile, member)) for member in members]

@@ -12,10 +12,15 @@ from vcodes.errors import VideoError
 FIRST_MP4_BOXES = {b"ftyp", b"moov", b"mdat", b"wide", b"free", b"skip", b"styp"}
 MATROSKA = b"\x1a\x45\xdf\xa3"
 MATROSKA_SEGMENT = b"\x18\x53\x80\x67"
+JPEG = b"\xff\xd8\xff"
+PNG = b"\x89PNG"
+MAX_IMAGE_BYTES = 512 << 20
 MAX_BOXES = 100_000
 
 
 def refuse_truncated(file: IO[bytes], size: int) -> None:
+    if not size:
+        raise VideoError("empty", "it has no bytes; download or copy it again")
     head = _read(file, 0, 1024)
     if head[4:8] in FIRST_MP4_BOXES:
         declared = _mp4_length(file, size)
@@ -23,11 +28,15 @@ def refuse_truncated(file: IO[bytes], size: int) -> None:
         declared = _riff_length(file, size)
     elif head.startswith(MATROSKA):
         declared = _matroska_length(head)
+    elif head.startswith(JPEG):
+        declared = _image_length(file, size, _jpeg_scan_start(file), b"\xff\xd9")
+    elif head.startswith(PNG):
+        declared = _image_length(file, size, 0, b"IEND\xaeB`\x82")
     else:
         declared = _transport_stream_length(head, size)
     file.seek(0)
     if declared > size:
-        raise truncated(f"it has {size:,} bytes of at least {declared:,}")
+        raise truncated(f"it has {size:,} bytes and needs {declared - size:,} or more besides")
 
 
 def truncated(evidence: str) -> VideoError:
@@ -71,6 +80,23 @@ def _matroska_length(head: bytes) -> int:
     unknown = (1 << 7 * width) - 1  # Live recordings leave the length at all ones.
     length = int.from_bytes(rest[:width]) & unknown
     return 0 if length == unknown else len(before + found) + width + length
+
+
+def _jpeg_scan_start(file: IO[bytes]) -> int:
+    """Where the picture starts. A thumbnail before it has an end marker of its own."""
+    position = 2
+    while len(segment := _read(file, position, 4)) == 4 and segment[0] == 0xFF:
+        if segment[1] in (0xDA, 0xFF):
+            break
+        position += 2 + int.from_bytes(segment[2:])
+    return position
+
+
+def _image_length(file: IO[bytes], size: int, start: int, end_marker: bytes) -> int:
+    if _read(file, max(0, size - len(end_marker)), len(end_marker)) == end_marker:
+        return size
+    # Phones append other data after the marker.
+    return size if end_marker in _read(file, start, MAX_IMAGE_BYTES) else size + 1
 
 
 def _transport_stream_length(head: bytes, size: int) -> int:

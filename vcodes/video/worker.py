@@ -1,7 +1,7 @@
 """A decoding subprocess: both what runs in it and the parent's handle on it.
 
-Pixels cross in shared memory, divided into slots of one clip. The parent grants slots and the worker
-fills only those, so a parent that falls behind stops the worker.
+Pixels cross in shared memory, divided into slots of one clip. The parent grants slots and the
+worker fills only those, so a parent that falls behind stops the worker.
 """
 
 import mmap
