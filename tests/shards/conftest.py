@@ -1,3 +1,4 @@
+import copy
 import shutil
 
 import pytest
@@ -8,7 +9,10 @@ from tests.shards import stores
 
 @pytest.fixture(scope="session")
 def shard_models():
-    return stores.compressor(0), stores.compressor(1)
+    first = stores.compressor()
+    second = copy.deepcopy(first)
+    next(second.parameters()).data *= 0.5
+    return first, second
 
 
 @pytest.fixture(scope="session")
@@ -32,10 +36,10 @@ def shards(sharded_store):
 
 @pytest.fixture
 def own_store(store, tmp_path):
-    copy = shutil.copytree(
+    folder = shutil.copytree(
         store.url, tmp_path / "codes.zarr", ignore=shutil.ignore_patterns("shards")
     )
-    return vcodes.open(copy)
+    return vcodes.open(folder)
 
 
 @pytest.fixture

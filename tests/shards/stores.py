@@ -2,6 +2,10 @@
 
 import io
 import json
+import os
+import socket
+import subprocess
+import sys
 import tarfile
 from pathlib import Path
 
@@ -13,15 +17,16 @@ import vcodes
 from vcodes.compressors import new_compressor
 from vcodes.recipe import ClipSettings
 
+ROOT = Path(__file__).parents[2]
 SETTINGS = ClipSettings(size=32, frames=8, fps=8)
 CLASSES = ["cut", "open", "pour", "wash"]
 TASKS = ["P01", "P02", "P03"]
 SHARD_BYTES = 100_000
 
 
-def compressor(seed=0):
-    model = new_compressor("default", SETTINGS, seed=seed)
-    noise = torch.Generator().manual_seed(seed)
+def compressor():
+    model = new_compressor("default", SETTINGS)
+    noise = torch.Generator().manual_seed(0)
     model.fit([torch.randint(256, (64, *SETTINGS.shape), generator=noise, dtype=torch.uint8)])
     return model
 
@@ -49,6 +54,7 @@ def add_videos(store, numbers, split="train", version=None, **columns):
     record = store.version_record(version)
     random = np.random.default_rng([len(split), *numbers])
     codes = random.integers(record.vocabulary // 4, size=(len(table), *record.code_shape))
+    codes *= random.random(codes.shape) < 0.3
     codes += (
         record.vocabulary // 4 * table.label.map(CLASSES.index).to_numpy().reshape(-1, 1, 1, 1, 1)
     )
@@ -119,3 +125,27 @@ def assert_true_to(store, batches):
     for name, expected in [("codes", store.codes(clip_ids)), *rows[["label", "task"]].items()]:
         found = torch.cat([batch[name].flatten() for batch in batches])
         np.testing.assert_array_equal(found, np.asarray(expected).reshape(-1))
+
+
+def arbitrary_logits(batch):
+    """Scores for 8 classes that depend on the clip alone, and favour its label a little."""
+    noise = (batch["clip_id"][..., None] >> torch.arange(0, 56, 7)) % 128 / 32
+    return noise + torch.nn.functional.one_hot(batch["label"].clamp(min=0), 8) / 2
+
+
+def python(*arguments, cwd=ROOT, **environment):
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
+    command = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(
+        command, cwd=cwd, env=environment, capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def torchrun(ranks, *arguments):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    options = [f"--nproc-per-node={ranks}", "--master-addr=127.0.0.1", f"--master-port={port}"]
+    loopback = socket.if_indextoname(1)
+    return python("-m", "torch.distributed.run", *options, *arguments, GLOO_SOCKET_IFNAME=loopback)

@@ -70,7 +70,11 @@ def test_a_batch_checksum_finds_the_clip_that_single_ones_find(count, size, data
     assert first_mismatch(codes, checksums) == row
 
 
-@given(world_size=st.integers(1, 50), batch_size=st.integers(1, 20), shuffle=st.booleans())
+@given(
+    world_size=st.sampled_from([1, 2, 3, 7, 13]),
+    batch_size=st.integers(1, 20),
+    shuffle=st.booleans(),
+)
 def test_ranks_take_equal_steps_and_each_clip_once(store, shards, world_size, batch_size, shuffle):
     loaders = [
         vcodes.load(

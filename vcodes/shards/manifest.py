@@ -121,8 +121,8 @@ class Manifest(Settings):
 
 def read_manifest(files: Files, path: str = MANIFEST) -> Manifest | None:
     try:
-        data = retried(files, lambda: files.read(path))
-    except (FileNotFoundError, NotADirectoryError):
+        data = retried(files, lambda: _read(files, path))
+    except FileNotFoundError:
         return None
     name = f"{files.url}/{path}"
     # The format comes first: a later one may seal its files differently.
@@ -143,11 +143,15 @@ def read_manifest(files: Files, path: str = MANIFEST) -> Manifest | None:
 def locate(url: Location) -> tuple[Files, Manifest, str | None]:
     """The shard folder that `url` is or lies in, its manifest, and the split that `url` names."""
     files = Files(url)
-    if manifest := read_manifest(files):
-        return files, manifest, None
+    denied = None
+    try:
+        if manifest := read_manifest(files):
+            return files, manifest, None
+    except PermissionError as error:  # A bucket that may not be listed says this of absent files.
+        denied = error
     above, split = folder_above(files)
     if not (manifest := read_manifest(above)):
-        raise InputError(
+        raise denied or InputError(
             f"{fspath(url)} holds no shards: there is no {MANIFEST} in it or beside it. Write "
             "them with `vcodes shard --out DIR`, and copy all of DIR when you move them."
         )
@@ -165,10 +169,17 @@ def read_listed(
     """Bytes of a file that a manifest lists, unchecked. FileNotFoundError if it is gone."""
     for place in file.places:
         try:
-            return files.read(place, start, stop)
+            return _read(files, place, start, stop)
         except FileNotFoundError:
             continue
     raise FileNotFoundError(file.path)
+
+
+def _read(files: Files, path: str, start: int | None = None, stop: int | None = None) -> bytes:
+    local = files.local_path(path)
+    if local and not local.is_file():  # A named pipe would hang the reader.
+        raise FileNotFoundError(path)
+    return files.read(path, start, stop)
 
 
 def read_checked(files: Files, file: File) -> bytes:

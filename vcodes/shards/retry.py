@@ -1,6 +1,7 @@
 """Second chances for reads from a remote folder."""
 
 from collections.abc import Callable
+from http import HTTPStatus
 from time import sleep
 from typing import TypeVar
 
@@ -16,8 +17,8 @@ def retried(files: Files, read: Callable[[], T]) -> T:
     """`read()`, tried again if the network fails it or garbles it."""
     if files.is_local:
         return read()
-    garbled = 0
-    for pause in PAUSES:
+    pauses, garbled = list(PAUSES), 0
+    while True:
         try:
             return read()
         except DamageError:
@@ -26,6 +27,9 @@ def retried(files: Files, read: Callable[[], T]) -> T:
                 raise
         except (FileNotFoundError, PermissionError, VcodesError):
             raise
-        except Exception:  # Each fsspec back end has error classes of its own.
-            sleep(pause)
-    return read()
+        except Exception as error:  # Each fsspec back end has error classes of its own.
+            if getattr(error, "status", None) in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
+                raise PermissionError(f"Cannot read {files.url}: {error}") from error
+            if not pauses:
+                raise OSError(f"Cannot read {files.url}, after several tries: {error}") from error
+            sleep(pauses.pop(0))

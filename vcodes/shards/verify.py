@@ -86,8 +86,6 @@ def _inspect(files: Files, file: File) -> tuple[bytes, str | None]:
         if isinstance(error := gone(files, file), ConflictError):
             raise error from None
         return b"", "missing"
-    except IsADirectoryError:
-        return b"", "missing"
     except DamageError:
         return b"", "a link that leads outside the folder"
     if len(data) < file.size:
