@@ -79,6 +79,11 @@ def test_a_file_named_by_id_is_never_given_to_the_wrong_clip(kinetics, lay):
     assert ["alone" in reason for reason in dataset.missing["reason"]] == [False, True, True]
 
 
+def test_annotations_without_any_video(kinetics):
+    with pytest.raises(InputError, match=r"none of the 4 selected videos.*Looked for <id>"):
+        find_examples("kinetics400", kinetics)
+
+
 def test_a_row_trains_only_if_its_file_and_its_column_agree(root, lay):
     lay("train.csv", holding=as_csv(ROWS[2:]))
     lay("val.csv", holding=as_csv(ROWS[:1]))

@@ -1,9 +1,7 @@
 """Kinetics-400, -600 and -700: trimmed YouTube clips, labelled by the official tables."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterator
-from functools import lru_cache
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -18,6 +16,7 @@ from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
 
 CLIP = ["youtube_id", "time_start", "time_end"]
+JSON_KEYS = {"annotations", "label", "segment", "subset"}
 SOUGHT = "<id>_<start:06>_<end:06>.mp4 or <id>.mp4, in <split>/, <split>/<label>/ or replacement/"
 
 
@@ -46,9 +45,7 @@ class KineticsRecipe(Recipe):
         paths, unclear = _match(rows, listing.videos, notes)
         rows = rows.assign(
             example=keys,
-            source=[
-                paths.get(video) and root.url_of(paths[video]) for video in rows["video"].tolist()
-            ],
+            source=rows["video"].map(paths.map(root.url_of)),
             label=positions(rows["label"], classes),
         )
         rows[REASON] = "no file"
@@ -75,7 +72,7 @@ def _entries(url: str, text: str) -> Iterator[dict[str, Any]]:
         # An id may repeat, and a dict would keep only its last clip.
         nonlocal outermost
         outermost = pairs
-        return {key.lower(): value for key, value in pairs}
+        return {key.lower(): value for key, value in pairs if key.lower() in JSON_KEYS}
 
     if not isinstance(parse_json(url, text, hook=keep_pairs), dict):
         raise InputError(f"{url} is not a JSON object keyed by YouTube id.")
@@ -124,7 +121,7 @@ def _clips(table: Table, split: str, notes: list[str]) -> pd.DataFrame:
 
 
 def _in_name(seconds: pd.Series) -> pd.Series:
-    return seconds.map({time: f"_{int(time):06}" for time in seconds.unique()}).astype(str)
+    return _each(seconds, lambda time: f"_{int(time):06}").astype(str)
 
 
 def _letters(name: str) -> str:
@@ -132,57 +129,41 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]+", "", name.lower())
 
 
-def _match(
-    rows: pd.DataFrame, files: list[str], notes: list[str]
-) -> tuple[dict[str, str], set[str]]:
-    """Each video's file, and the videos for which a file named by id alone leaves doubt."""
-    videos = set(rows["video"].tolist())
-    named: dict[str, str] = {}
-    by_id = defaultdict(list)
-    # Replacements come last, so that they overwrite the files that they supersede.
-    for path in sorted(files, key=_is_replacement):
-        if (name := stem(path)) in videos:
-            named[name] = path
-        else:
-            by_id[name].append(path)
-
-    clips = defaultdict(list)
-    columns = rows.loc[rows["youtube_id"].isin(by_id), ["youtube_id", "video", "split", "label"]]
-    for youtube_id, *clip in zip(*(columns[name].tolist() for name in columns), strict=True):
-        clips[youtube_id].append(tuple(clip))
-    unclear: set[str] = set()
-    unused = []
-    for name, paths in by_id.items():
-        for path in paths:
-            fitting = _fitting(clips.get(name, []), path.rpartition("/")[0])
-            if len(fitting) != 1:
-                unclear |= fitting
-                unused.append(path)
-            elif (video := fitting.pop()) not in named or _is_replacement(path):
-                named[video] = path
-    if unused:
-        notes.append(
-            f"Ignored {counted(len(unused), 'video')} that no annotation names: {some(unused)}."
-        )
-    return named, unclear
-
-
-def _is_replacement(path: str) -> bool:
-    return "replacement" in path.rpartition("/")[0].lower()
-
-
-@lru_cache(maxsize=4096)
-def _folder_split(folder: str) -> str | None:
-    """The split in a path such as `val/abseiling` or `kinetics400_val`. Labels come last."""
+def _folder_split(folder: str) -> str:
+    """The split in a path such as `val/abseiling` or `kinetics400_val`, or ""."""
     names = (re.sub(r"(?i)^(k|kinetics)?[\d_-]+", "", name) for name in folder.split("/"))
-    return next(filter(None, map(standard_split, names)), None)
+    return next(filter(None, map(standard_split, names)), "")
 
 
-def _fitting(clips: list[tuple[str, str, str]], folder: str) -> set[str]:
-    """Which of an id's clips, each a video, split and label, a file in `folder` may be."""
-    if split := _folder_split(folder):
-        clips = [clip for clip in clips if clip[1] == split]
-    if len(clips) > 1:
-        label = _letters(folder.rpartition("/")[2])
-        clips = [clip for clip in clips if _letters(clip[2]) == label] or clips
-    return {video for video, _, _ in clips}
+def _each(values: pd.Series, function: Callable[[Any], object]) -> pd.Series:
+    return values.map({value: function(value) for value in values.unique()})
+
+
+def _match(rows: pd.DataFrame, paths: list[str], notes: list[str]) -> tuple[pd.Series, pd.Series]:
+    """Each video's file, and the videos for which a file named by id alone leaves doubt."""
+    files = pd.DataFrame({"path": paths}, dtype=str)
+    files["name"] = pd.Series(map(stem, paths), dtype=str)
+    files["folder"] = pd.Series([path.rpartition("/")[0] for path in paths], dtype=str)
+    named = files.merge(rows[["video"]], left_on="name", right_on="video")
+    by_id = _fitting(files.reset_index().merge(rows, left_on="name", right_on="youtube_id"))
+    unclear = by_id.duplicated("index", keep=False)
+
+    found = pd.concat([named, by_id.loc[~unclear, named.columns]], ignore_index=True)
+    used = set(found["path"].tolist())
+    if unused := [path for path in paths if path not in used]:
+        notes.append(
+            f"Ignored {counted(len(unused), 'video')} that fit no one annotation: {some(unused)}."
+        )
+    original = _each(found["folder"], lambda folder: "replacement" not in folder.lower())
+    best = found.loc[original.sort_values(kind="stable").index].drop_duplicates("video")
+    return best.set_index("video")["path"], by_id.loc[unclear, "video"]
+
+
+def _fitting(pairs: pd.DataFrame) -> pd.DataFrame:
+    """Of the pairs of a file and a clip with its id, those that the file's folders allow."""
+    split = _each(pairs["folder"], _folder_split)
+    pairs = pairs[(split == "") | (split == pairs["split"])]
+    folder = _each(pairs["folder"], lambda folder: _letters(folder.rpartition("/")[2]))
+    labelled = folder == _each(pairs["label"], _letters)
+    pairs = pairs[labelled | ~labelled.groupby(pairs["index"]).transform("any")]
+    return pairs.drop_duplicates(["index", "video"])
