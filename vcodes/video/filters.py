@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-import av
+import av.filter
 import numpy as np
 
 

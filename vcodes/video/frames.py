@@ -1,21 +1,24 @@
 """Reading a video that is kept as one image for each frame."""
 
+import re
 import tarfile
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from io import BytesIO
-from itertools import islice
 from typing import IO, cast
 
 import av
 
 from vcodes.errors import VideoError
 from vcodes.video.files import is_image, named_failures, natural_order
-from vcodes.video.movie import DECODER_LIMITS, Effort, open_video
+from vcodes.video.movie import DECODER_LIMITS, Effort, open_video, undecodable
 from vcodes.video.pictures import Picture
 from vcodes.video.schedule import Schedule
 from vcodes.video.truncation import JPEG, MAX_IMAGE_BYTES, refuse_truncated, truncated
+
+TAR_START = re.compile(rb"\x1f\x8b|.{257}ustar", re.DOTALL)
 
 
 @dataclass(slots=True)
@@ -55,20 +58,23 @@ def _decode_image(image: Image) -> av.VideoFrame:
         refuse_truncated(BytesIO(data), len(data))
         codec = av.CodecContext.create("mjpeg", "r")
         codec.options, codec.thread_count = dict(DECODER_LIMITS), 1
-        frames = codec.decode(av.Packet(data))
-    else:
-        with open_video(BytesIO(data), len(data)) as (container, stream):
-            stream.codec_context.thread_count = 1
-            frames = [*islice(container.decode(stream), 1)]
-    if not frames:
-        raise VideoError("unreadable", "it holds no picture")
-    return frames[0]
+        with suppress(av.FFmpegError):  # The container, below, can tell what is wrong.
+            for frame in codec.decode(av.Packet(data)):
+                return frame
+    with open_video(BytesIO(data), len(data)) as (container, stream), suppress(av.FFmpegError):
+        stream.codec_context.thread_count = 1
+        for frame in container.decode(stream):
+            return frame
+    raise undecodable()
 
 
 def tar_images(file: IO[bytes]) -> list[Image]:
     """The images of a tar, in natural order. They can be read while `file` is open."""
-    tar = tarfile.open(fileobj=file)  # noqa: SIM115 (the caller owns the file)
+    if not TAR_START.match(file.read(tarfile.BLOCKSIZE)):
+        raise VideoError("unreadable", "it is named as a tar but is not one")
+    file.seek(0)
     try:
+        tar = tarfile.open(fileobj=file)  # noqa: SIM115 (the caller owns the file)
         members = [member for member in tar if member.isfile() and is_image(member.name)]
         # Python takes a missing header for the end; a whole tar ends in zeros.
         tar.fileobj.seek(tar.offset)

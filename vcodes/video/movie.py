@@ -36,10 +36,10 @@ class Effort(NamedTuple):
 def open_video(file: IO[bytes], size: int) -> Iterator[tuple[InputContainer, av.VideoStream]]:
     """A container, and the video stream that a player would choose from it."""
     refuse_truncated(file, size)
-    with av.open(file, "r", options=NO_NESTED_OPENS | DECODER_LIMITS) as container:
+    with av.open(file, "r", options=NO_NESTED_OPENS) as container:
         cover_art = av.stream.Disposition.attached_pic
         videos = [video for video in container.streams.video if not video.disposition & cover_art]
-        if not videos:
+        if not videos or container.format.name == "tty":  # FFmpeg would film a text file.
             raise VideoError("no video stream", "it holds only sound or other data")
         best = container.streams.best("video")
         stream = next((video for video in videos if video is best), videos[0])
@@ -54,6 +54,13 @@ def open_video(file: IO[bytes], size: int) -> Iterator[tuple[InputContainer, av.
                 other.discard = av.stream.Discard.all
         stream.codec_context.options = dict(DECODER_LIMITS)
         yield container, stream
+
+
+def undecodable() -> VideoError:
+    return VideoError(
+        "unreadable",
+        f"no frame decodes: it is corrupt, or far past the limit of {MAX_PIXELS:,} pixels a frame",
+    )
 
 
 def is_still(container: InputContainer) -> bool:
@@ -126,7 +133,7 @@ class _Decoder:
             known = frame.duration * self._tick > 0.001
             end = packets.seconds(stamp + (frame.duration if known else packets.frame_ticks))
         if end is None:
-            raise VideoError("unreadable", "none of its frames can be decoded")
+            raise undecodable()
         yield Picture(max(end, packets.latest), None)
 
     def _frames(
@@ -166,7 +173,7 @@ class _Decoder:
     def _decode(self, packet: av.Packet | None) -> list[av.VideoFrame]:
         try:
             frames = self._codec.decode(packet)
-        except av.InvalidDataError:
+        except av.FFmpegError:
             # A recording that starts between keyframes has nothing to show until the next one.
             if self._packets.origin is None:
                 return []

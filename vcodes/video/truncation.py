@@ -28,6 +28,8 @@ def refuse_truncated(file: IO[bytes], size: int) -> None:
         declared = _riff_length(file, size)
     elif head.startswith(MATROSKA):
         declared = _matroska_length(head)
+    elif head.startswith(b"FLV"):
+        declared = _flash_length(file, size)
     elif head.startswith(JPEG):
         declared = _image_length(file, size, _jpeg_scan_start(file), b"\xff\xd9")
     elif head.startswith(PNG):
@@ -49,7 +51,8 @@ def _read(file: IO[bytes], position: int, count: int) -> bytes:
 
 
 def _mp4_length(file: IO[bytes], size: int) -> int:
-    position, kinds = 0, []
+    position = 0
+    kinds: list[bytes] = []
     while position + 8 <= size and len(kinds) < MAX_BOXES:
         length, kind, wide = struct.unpack(">I4sQ", _read(file, position, 16).ljust(16, b"\xff"))
         length = {0: size - position, 1: wide}.get(length, length)
@@ -80,6 +83,13 @@ def _matroska_length(head: bytes) -> int:
     unknown = (1 << 7 * width) - 1  # Live recordings leave the length at all ones.
     length = int.from_bytes(rest[:width]) & unknown
     return 0 if length == unknown else len(before + found) + width + length
+
+
+def _flash_length(file: IO[bytes], size: int) -> int:
+    """Each tag is followed by its length, so a whole file's last bytes lead to its last tag."""
+    length = int.from_bytes(_read(file, max(0, size - 4), 4))
+    tag = _read(file, max(0, size - 4 - length), 4)
+    return size if int.from_bytes(tag[1:]) + 11 == length else size + 1
 
 
 def _jpeg_scan_start(file: IO[bytes]) -> int:
