@@ -1,3 +1,5 @@
+import os
+import sys
 import zipfile
 
 import fsspec
@@ -46,6 +48,15 @@ def test_other_spellings_of_a_layout_give_the_same_examples(root, lay, paths):
 def test_a_root_named_test_does_not_train(root, lay):
     lay("test/cat/a.mp4", "train/cat/a.mp4")
     assert placed(find_examples("folder", root / "test")) == {"test/cat/a.mp4": ("test", "cat")}
+    assert "also count as train: test" in find_examples("folder", root / "test/cat").notes[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_name_that_is_not_utf8_costs_that_file_only(root, lay):
+    lay("a.mp4", os.fsdecode(b"caf\xe9.mp4"))
+    dataset = find_examples("folder", root)
+    assert list(placed(dataset)) == ["a.mp4"]
+    assert "not UTF-8" in dataset.notes[0]
 
 
 @pytest.mark.parametrize(
@@ -55,6 +66,7 @@ def test_a_root_named_test_does_not_train(root, lay):
         (["ucf/train/cat/a.mp4", "ucf/test/cat/a.mp4"], "names a split below the top"),
         (["seen/cat/a.mp4", "unseen/cat/a.mp4"], "seen could be a split or a class"),
         (["train/cat/a.mp4", "train/val/cat/a.mp4"], "names two splits"),
+        (["cat/a.mp4", "holdout/cat/b.mp4"], "holdout could be a split"),
     ],
 )
 def test_ambiguous_folders_are_refused(root, lay, paths, doubt):

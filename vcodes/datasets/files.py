@@ -24,6 +24,8 @@ IMAGE_SUFFIXES = frozenset({"bmp", "jpeg", "jpg", "png", "tif", "tiff", "webp"})
 TABLE_SUFFIXES = ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "txt")
 FILE_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES | set(TABLE_SUFFIXES)
 SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db", "desktop.ini"}
+# How Python shows the bytes of a file name that are not UTF-8.
+UNDECODED = re.compile("[\udc80-\udcff]")
 MAX_DEPTH = 16
 MAX_TABLE_BYTES = 512 * 2**20
 
@@ -161,7 +163,9 @@ class Root:
                 if is_hidden(name):
                     continue
                 path, ending = folder + name, suffix(name)
-                if ending in VIDEO_SUFFIXES or (leaves and leaves.fullmatch(name)):
+                if not name.isascii() and UNDECODED.search(name):
+                    notes.append(f"{path!a} is left out, as its name is not UTF-8. Rename it.")
+                elif ending in VIDEO_SUFFIXES or (leaves and leaves.fullmatch(name)):
                     listing.videos.append(path)
                 elif ending in TABLE_SUFFIXES:
                     listing.tables.append(path)

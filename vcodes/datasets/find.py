@@ -63,7 +63,7 @@ def find_examples(
     try:
         place = Root.at(location)
         annotations = recipe.read(place, notes)
-    except OSError as error:
+    except (OSError, UnicodeError) as error:
         raise InputError(f"Cannot read {fspath(location)}: {error}") from None
     if annotations.rows.empty:
         raise InputError(f"The annotations in {place.url} list no examples.")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from vcodes.datasets.dataset import ANY_CASE, Annotations, Recipe, positions
 from vcodes.datasets.files import Root
-from vcodes.datasets.splits import hints_held_out, hints_split, split_name, standard_split
+from vcodes.datasets.splits import hints_held_out, hints_split, known_split, split_name
 from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
 
@@ -37,10 +37,10 @@ class FolderRecipe(Recipe):
         folders = {tuple(path.split("/")[:-1]) for path in listing.videos}
         layout = _layout(root, folders) if self.layout == "auto" else self.layout
         # With `--root ucf10/test`, only the root's own name says that these must not train.
-        named = standard_split(root.name) if self.layout == "auto" else None
+        named = known_split(root.name) if self.layout == "auto" else None
         if named and "split" not in layout:
             notes.append(f"The root is named {root.name}, so its videos are the {named} split.")
-        elif "split" not in layout and (doubtful := _held_out(folders)):
+        elif "split" not in layout and (doubtful := _held_out(root, folders)):
             notes.append(f"There are no splits, so these also count as train: {some(doubtful)}.")
         places = {"/".join(parts): _place(root, parts, layout, named) for parts in folders}
 
@@ -61,8 +61,12 @@ class FolderRecipe(Recipe):
         return Annotations(table.assign(label=positions(table["label"], classes)), classes, SOUGHT)
 
 
-def _held_out(folders: Collection[Folders]) -> list[str]:
-    return sorted(filter(hints_held_out, {name for parts in folders for name in parts}))
+def _held_out(root: Root, folders: Collection[Folders]) -> list[str]:
+    """Folders whose names suggest that they should not train, as in `--root ucf10/test/Lunges`."""
+    names = {root.name, *(name for parts in folders for name in parts)}
+    if known_split(root.parent.name):
+        names.add(root.parent.name)
+    return sorted(filter(hints_held_out, names))
 
 
 def _layout(root: Root, folders: Collection[Folders]) -> Layout:
@@ -72,14 +76,14 @@ def _layout(root: Root, folders: Collection[Folders]) -> Layout:
     if not tops:
         return "flat"
     nested = {parts[0] for parts in inner if len(parts) > 1}
-    named = [top for top in tops if standard_split(top)]
+    named = [top for top in tops if known_split(top)]
     if all(map(hints_split, tops)) or (named and len(nested) == len(tops)):
         # A class may be called train, but a deeper test folder would train under that name.
         hidden = [
             parts
             for parts in inner
-            if standard_split(parts[0]) == "train"
-            and any(standard_split(name) in ("val", "test") for name in parts[1:])
+            if known_split(parts[0]) == "train"
+            and any(known_split(name) not in (None, "train") for name in parts[1:])
         ]
         if not hidden:
             return "split/class"
@@ -87,9 +91,9 @@ def _layout(root: Root, folders: Collection[Folders]) -> Layout:
     elif named:
         others = [top for top in tops if top not in named]
         doubt = f"{some(named)} could be a split, or a class like {some(others)}"
-    elif len(tops) > 1 and all(len(parts) == 2 and standard_split(parts[1]) for parts in inner):
+    elif len(tops) > 1 and all(len(parts) == 2 and known_split(parts[1]) for parts in inner):
         return "class/split"
-    elif deep := [parts for parts in inner if any(map(standard_split, parts))]:
+    elif deep := [parts for parts in inner if any(map(known_split, parts))]:
         doubt = f"{'/'.join(deep[0])} names a split below the top folder"
     elif all(len(parts) > 1 for parts in inner):
         doubt = f"in {'/'.join(inner[0])}, {inner[0][0]} could be a split or a class"

@@ -42,6 +42,11 @@ def split_name(name: str) -> str | None:
     return standard_split(plain) or plain
 
 
+def known_split(name: str) -> str | None:
+    """The split that a folder's name can only mean, such as `val` or `holdout`."""
+    return standard_split(name) or (name.lower() if name.lower() in HELD_OUT_WORDS else None)
+
+
 def hints_held_out(name: str) -> bool:
     """Whether a name such as `test_hard` or `holdout` suggests data that must not train."""
     return any(word.rstrip("0123456789") in HELD_OUT_WORDS for word in _words(name))
