@@ -98,6 +98,7 @@ HDR = "-pix_fmt yuv420p10le -colorspace bt2020nc -color_primaries bt2020 -color_
         "-pix_fmt yuv422p10le -colorspace bt2020nc",
         "-pix_fmt yuv420p10le -color_range pc",
         "-pix_fmt gray",
+        "-color_trc log100",
         "-c:v libx264rgb",
         "-vf setsar=1/2",
         "-c copy -aspect 3:1",
@@ -121,6 +122,22 @@ def test_turns_and_mirrors(plain, tmp_path, degrees, mirrored):
                 packet.stream = stream
                 turned.mux(packet)
     assert_matches(tmp_path / "turned.mp4")
+
+
+def test_an_unconvertible_matrix_is_named(plain, tmp_path):
+    ffmpeg("-i", plain, "-colorspace", "ycgco", tmp_path / "made.mp4")
+    with pytest.raises(VideoError, match="colour matrix"):
+        real_frames(tmp_path / "made.mp4")
+
+
+def test_avif_is_a_still_image_unless_it_is_in_layers(plain, tmp_path):
+    still = "-frames:v", "1", "-cpu-used", "8"
+    ffmpeg("-i", plain, *still, tmp_path / "one.avif")
+    assert len(real_frames(tmp_path / "one.avif")) == 1
+    layers = "-map", "0", "-map", "0", "-pix_fmt:1", "gray"
+    ffmpeg("-i", plain, *layers, *still, tmp_path / "two.avif")
+    with pytest.raises(VideoError, match="tiles or layers"):
+        real_frames(tmp_path / "two.avif")
 
 
 def test_cover_art_is_no_video(plain, tmp_path):

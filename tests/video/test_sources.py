@@ -8,7 +8,9 @@ import sys
 import tarfile
 import zipfile
 import zlib
+from itertools import islice
 
+import av
 import numpy as np
 import pytest
 
@@ -156,6 +158,17 @@ def test_damage_inside_a_video(tmp_path):
     assert failure(tmp_path / "a.mp4") == "damaged"
 
 
+def test_a_broadcast_stream_cut_between_packets_but_inside_a_frame(tmp_path):
+    write_video(tmp_path / "a.mp4", NOISE, 25)
+    with av.open(tmp_path / "a.mp4") as source, av.open(tmp_path / "a.ts", "w") as copy:
+        stream = copy.add_stream_from_template(source.streams.video[0])
+        for packet in islice(source.demux(), len(NOISE)):
+            packet.stream = stream
+            copy.mux(packet)
+    os.truncate(tmp_path / "a.ts", (tmp_path / "a.ts").stat().st_size - 3 * 188)
+    assert failure(tmp_path / "a.ts") == "truncated"
+
+
 def test_things_that_are_no_video(tmp_path):
     assert failure(tmp_path) == "empty"
     assert failure(tmp_path / "gone.mp4") == "missing"
@@ -191,7 +204,7 @@ def test_huge_frames_are_refused(tmp_path, codec, side):
     else:
         at = data.index(b"\xff\xc0") + 5
         data[at : at + 4] = struct.pack(">HH", side, side)
-        data[-2:-2] = bytes(side * side // 400)  # FFmpeg expects at least a bit for each block.
+        data[-2:-2] = bytes(side * side // 200)  # FFmpeg expects some bits for each block.
     (tmp_path / "1.png").write_bytes(data)
     assert failure(tmp_path / "1.png") == failure(tmp_path) == "too large"
 

@@ -62,13 +62,13 @@ def read_clips(
 
 def probe(source: Source, fps: float = 25) -> float:
     """A source's length in seconds, from its header. `fps` times images with no `frame_rate`."""
-    with open_reader(source, fps) as reader:
+    with open_reader(source, fps, Effort()) as reader:
         return reader.duration()
 
 
 def decoding_threads(cores: int) -> int:
-    """Frame threads wait on each other, so it takes one more than there are cores to fill them."""
-    return min(cores + 1, MAX_THREADS) if cores > 1 else 1
+    """Frame threads wait on each other, so it takes several to keep each core busy."""
+    return min(2 * cores + 2, MAX_THREADS) if cores > 1 else 1
 
 
 def loose_clips(
@@ -79,7 +79,7 @@ def loose_clips(
     scale = Scaler(size)
     unfinished: dict[int, _Span] = {}
     shown = Picture(0.0, None)
-    with open_reader(source, fps) as reader:
+    with open_reader(source, fps, effort) as reader:
         for picture in reader.pictures(schedule, effort):
             taken = list(schedule.taken(shown.time, picture.time))
             if taken and shown.frame is not None:

@@ -68,14 +68,18 @@ def _decode_image(image: Image) -> av.VideoFrame:
     raise undecodable()
 
 
-def tar_images(file: IO[bytes]) -> list[Image]:
+def tar_images(file: IO[bytes], effort: Effort) -> list[Image]:
     """The images of a tar, in natural order. They can be read while `file` is open."""
     if not TAR_START.match(file.read(tarfile.BLOCKSIZE)):
         raise VideoError("unreadable", "it is named as a tar but is not one")
     file.seek(0)
     try:
         tar = tarfile.open(fileobj=file)  # noqa: SIM115 (the caller owns the file)
-        members = [member for member in tar if member.isfile() and is_image(member.name)]
+        members = []
+        for member in tar:
+            effort.progress()
+            if member.isfile() and is_image(member.name):
+                members.append(member)
         # Python takes a missing header for the end; a whole tar ends in zeros.
         tar.fileobj.seek(tar.offset)
         whole = tar.fileobj.read(tarfile.BLOCKSIZE) == bytes(tarfile.BLOCKSIZE)

@@ -17,6 +17,7 @@ from vcodes.video.pictures import MAX_PIXELS, Picture, refuse_too_large
 from vcodes.video.schedule import Schedule
 from vcodes.video.truncation import refuse_truncated, truncated
 
+STILL_BRANDS = {"avif", "heic", "heix", "mif1"}
 LARGE_FRAME_PIXELS = 1280 * 720
 # FFmpeg counts the padding of its rows too, so its limit lies above the one that is reported.
 DECODER_LIMITS = {"max_pixels": str(MAX_PIXELS * 9 // 8)}
@@ -41,6 +42,8 @@ def open_video(file: IO[bytes], size: int) -> Iterator[tuple[InputContainer, av.
         videos = [video for video in container.streams.video if not video.disposition & cover_art]
         if not videos or container.format.name == "tty":  # FFmpeg would film a text file.
             raise VideoError("no video stream", "it holds only sound or other data")
+        if len(videos) > 1 and is_still(container):
+            raise VideoError("unreadable", "it is an image in tiles or layers; convert it to PNG")
         best = container.streams.best("video")
         stream = next((video for video in videos if video is best), videos[0])
         if stream.codec_context is None:
@@ -64,7 +67,8 @@ def undecodable() -> VideoError:
 
 
 def is_still(container: InputContainer) -> bool:
-    return container.format.name == "image2" or container.format.name.endswith("_pipe")
+    name, brand = container.format.name, container.metadata.get("major_brand")
+    return name == "image2" or name.endswith("_pipe") or brand in STILL_BRANDS
 
 
 def movie_duration(entry: Entry, fps: float) -> float:
@@ -119,6 +123,7 @@ class _Decoder:
         codec.thread_type = "FRAME"
         # Only H.264 promises that no picture is made from one marked "not a reference".
         self._may_skip = shortcuts and packets.exact and codec.name == "h264"
+        self._started = False
         self._time = 0.0
 
     def pictures(self) -> Iterator[Picture]:
@@ -175,16 +180,22 @@ class _Decoder:
             frames = self._codec.decode(packet)
         except av.FFmpegError:
             # A recording that starts between keyframes has nothing to show until the next one.
-            if self._packets.origin is None:
+            if not self._started and packet is not None:
                 return []
             raise self._damage() from None
-        if any(frame.is_corrupt for frame in frames):
-            raise self._damage()
+        for frame in frames:
+            self._started = True
+            if frame.is_corrupt:
+                raise self._damage()
         return frames
 
     def _damage(self) -> Exception:
         if self._shortcuts:
             return ShortcutError()
+        if not self._started:
+            return undecodable()
+        if self._packets.exhausted and not self._packets.indexed:
+            return truncated("its last frame is incomplete")
         return VideoError(
             "damaged",
             f"its data is corrupt near {self._time:.2f} s; download it again, "

@@ -46,6 +46,7 @@ class Packets:
         self._container, self._stream = container, stream
         self._schedule, self._offset, self._progress = schedule, offset, progress
         self._format = container.format.name.partition(",")[0]
+        self.indexed = self._format in INDEXED_FORMATS
         self._tick = float(stream.time_base or 1)
         self.frame_ticks = max(1, round(1 / float(stream.guessed_rate or 25) / self._tick))
         self.origin: int | None = None
@@ -67,6 +68,10 @@ class Packets:
     def latest(self) -> float:
         """The time of the latest picture read so far."""
         return self.seconds(self._stamps[-1]) if self._stamps else -inf
+
+    @property
+    def exhausted(self) -> bool:
+        return not self._ahead
 
     def all(self) -> Iterator[tuple[av.Packet, bool]]:
         """Every packet up to the last that is wanted."""
@@ -184,7 +189,7 @@ class Packets:
         return min(stamp, 1 << 62)
 
     def _seek_pays(self, target: float) -> bool:
-        if self._format not in INDEXED_FORMATS or len(self._ahead) < LOOKAHEAD:
+        if not self.indexed or len(self._ahead) < LOOKAHEAD:
             return False
         if target <= self._sought or target < self.latest + SEEK_GAP_SECONDS:
             return False

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import av
 import numpy as np
+from av.video.reformatter import ColorPrimaries, ColorTrc
 
 from vcodes.errors import VideoError
 from vcodes.video.filters import FilterChain
@@ -12,6 +13,7 @@ from vcodes.video.hdr import HDR_TRANSFERS, ToneMapper
 
 MAX_SIDE = 16384
 MAX_PIXELS = 8192 * 8192
+YCGCO, LAST_LINEAR_MATRIX = 8, 9
 HALF_CHROMA = ("yuv420", "yuvj420", "yuv422", "yuvj422")
 
 
@@ -47,6 +49,12 @@ class Scaler:
         )
         if traits != self._traits:
             refuse_too_large(frame.width, frame.height)
+            if frame.colorspace > LAST_LINEAR_MATRIX or frame.colorspace == YCGCO:
+                raise VideoError(
+                    "unreadable",
+                    f"FFmpeg cannot convert its colour matrix, number {frame.colorspace} of "
+                    "H.273; re-encode it as BT.709",
+                )
             hdr = frame.color_trc in HDR_TRANSFERS
             filters = [
                 _centre_square(frame, pixel_aspect),
@@ -56,6 +64,8 @@ class Scaler:
             self._filters = FilterChain(frame, filters)
             self._tone_map = ToneMapper(frame, self._size) if hdr else None
             self._traits = traits
+        # The scaler converts neither of these, but refuses tags that it does not know.
+        frame.color_trc, frame.color_primaries = ColorTrc.UNSPECIFIED, ColorPrimaries.UNSPECIFIED
         pixels = self._filters(frame)
         return self._tone_map(pixels) if self._tone_map else pixels
 

@@ -33,7 +33,7 @@ class Reader(Protocol):
 
 
 @contextmanager
-def open_reader(source: Source, fps: float) -> Iterator[Reader]:
+def open_reader(source: Source, fps: float, effort: Effort) -> Iterator[Reader]:
     with named_failures(source.url):
         entry = locate(source.url)
         rate = source.frame_rate or fps
@@ -45,7 +45,7 @@ def open_reader(source: Source, fps: float) -> Iterator[Reader]:
                 yield Frames([Image(file.name, file.size, file.open) for file in members], rate)
         elif entry.size and entry.name.lower().endswith(TAR_SUFFIXES):
             with entry.open() as file:
-                yield Frames(tar_images(file), rate)
+                yield Frames(tar_images(file, effort), rate)
         else:
             yield Movie(entry, fps)
 

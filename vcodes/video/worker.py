@@ -111,7 +111,7 @@ class Worker:
         except TimeoutError:
             self.kill()
             reason, detail = "decoder hung", f"no progress in {self._setup.timeout:g} s"
-        except (EOFError, ConnectionError):
+        except (EOFError, OSError):
             self.kill()
             reason, detail = "decoder crashed", self._cause_of_death()
         yield Done(VideoError(reason, f"{job.source.url}: {detail}"), content)
