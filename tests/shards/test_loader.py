@@ -60,7 +60,7 @@ def test_orders_are_uniform_and_never_change():
     assert permutation(10, 0, 0).tolist() == [1, 8, 2, 7, 6, 0, 5, 9, 3, 4]
 
 
-@given(count=st.integers(1, 600), size=st.integers(1, 40), data=st.data())
+@given(count=st.integers(1, 1100), size=st.integers(1, 40), data=st.data())
 def test_a_batch_checksum_finds_the_clip_that_single_ones_find(count, size, data):
     codes = np.random.default_rng(count).integers(256, size=(count, size), dtype=np.uint8)
     checksums = np.array([crc32c(code.tobytes()) for code in codes])

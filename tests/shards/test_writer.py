@@ -52,7 +52,7 @@ def test_a_tar_has_the_bytes_that_tarfile_and_numpy_write(store, clips, shape, d
         length = expected.tell() + 1024
     clip_ids, labels, rows = zip(*clips, strict=True)
     flat = codes.reshape(len(clips), -1).view(np.uint8)
-    tar, _ = build_tar(version, np.array(clip_ids), np.array(labels), list(rows), flat)
+    tar, _ = build_tar(version, np.array(clip_ids), np.array(labels), list(rows), list(flat))
     assert tar.tobytes() == expected.getvalue()[:length]
 
 
@@ -76,7 +76,7 @@ def test_every_tar_mixes_all_segments_and_has_about_the_size_asked(shards):
 
 
 def test_the_seed_fixes_the_bytes_whatever_the_memory(store, shards, tmp_path, monkeypatch):
-    monkeypatch.setattr(shuffle, "MEMORY", 30_000)
+    monkeypatch.setattr(shuffle, "MOST_MEMORY", 30_000)
     shard(store, tmp_path / "same")
     shard(store, tmp_path / "other", seed=1)
     assert contents(tmp_path / "same") == contents(shards)

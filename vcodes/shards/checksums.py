@@ -6,7 +6,7 @@ import numpy as np
 from google_crc32c import extend
 from google_crc32c import value as crc32c
 
-GROUP = 256
+GROUP = 512
 
 
 def first_mismatch(codes: np.ndarray, checksums: np.ndarray) -> int | None:

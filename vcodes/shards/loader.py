@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import cached_property
+from itertools import chain
 from operator import index
 from typing import TYPE_CHECKING, Any
 
@@ -15,8 +16,9 @@ from vcodes.recipe import Location, validated
 from vcodes.shards.batches import Batch, Collator, pinned
 from vcodes.shards.catalog import Catalog
 from vcodes.shards.passes import Passes
+from vcodes.shards.prefetch import prefetched
 from vcodes.shards.ranks import Ranks, given_ranks, group_ranks, lone_rank
-from vcodes.shards.reader import Reader, prefetched
+from vcodes.shards.reader import Reader
 from vcodes.shards.resume import State, identity, require_same
 from vcodes.shards.sampling import Runs, Sampler, Sampling
 from vcodes.shards.selection import Names, NamesOrNumbers, numbers, select, several
@@ -26,6 +28,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from vcodes.compressors import Compressor
+
+THREADS = 2
+READ_BYTES = 4 * 2**20
+MOST_TOGETHER = 8
 
 
 class Loader(IterableDataset[Batch]):
@@ -57,7 +63,8 @@ class Loader(IterableDataset[Batch]):
         self.clips = len(sampler.rows)
 
     def __repr__(self) -> str:
-        return f"<vcodes.Loader {self._catalog.url}: {self.clips:,} {self.split} clips of {self.version}>"
+        clips = f"{self.clips:,} {self.split} clips of {self.version}"
+        return f"<vcodes.Loader {self._catalog.url}: {clips}>"
 
     def __getstate__(self) -> dict[str, Any]:
         # A spawned worker is not in the process group.
@@ -161,6 +168,13 @@ class Loader(IterableDataset[Batch]):
         return self._reader.block_steps(self._global_batch * (self._sampler.sampling.window or 1))
 
     @property
+    def _steps_together(self) -> int:
+        """Small batches are read several at once, so that threads spend less time on the GIL."""
+        sampling = self._sampler.sampling
+        size = sampling.batch_size * (sampling.window or 1) * self._catalog.version.code_bytes
+        return min(max(READ_BYTES // size, 1), MOST_TOGETHER)
+
+    @property
     def _runs(self) -> Runs | None:
         length = self._block_steps
         return Runs(self._global_batch, length) if length and self._sampler.is_plain else None
@@ -204,21 +218,33 @@ class Loader(IterableDataset[Batch]):
             units, is_real = ranks.share(order[step * size : (step + 1) * size])
             return self._sampler.rows_of(units, is_real)
 
-        def make(step: int) -> Batch:
-            rows, valid = share(step)
-            batch = self._collate(rows, valid, read(step, rows.reshape(-1)))
-            return batch if device is None else pinned(batch, device)
+        def make(group: range) -> list[Batch]:
+            shares = [share(step) for step in group]
+            data = read(group[0], np.concatenate([rows.reshape(-1) for rows, _ in shares]))
+            batches = []
+            for rows, valid in shares:
+                batches.append(self._collate(rows, valid, data[: rows.size]))
+                data = data[rows.size :]
+            return batches if device is None else [pinned(batch, device) for batch in batches]
 
-        with self._reader.reading(
-            lambda step: share(step)[0].reshape(-1), steps, self._block_steps, ranks.rank, number
-        ) as read:
-            # A DataLoader already reads ahead of its workers.
-            batches = prefetched(make, own_steps, 0 if worker else self._prefetch)
-            with closing(batches):
-                for step, batch in zip(own_steps, batches, strict=True):
-                    if not worker:
-                        self._reached = (number, step + 1)
-                    yield batch
+        # A DataLoader already reads ahead of its workers.
+        ahead = 0 if worker else self._prefetch
+        together = self._steps_together if ahead and not self._block_steps else 1
+        groups = (own_steps[at : at + together] for at in range(0, len(own_steps), together))
+        with (
+            self._reader.reading(
+                lambda step: share(step)[0].reshape(-1),
+                steps,
+                self._block_steps,
+                ranks.rank,
+                number,
+            ) as read,
+            closing(prefetched(make, groups, ahead, THREADS)) as made,
+        ):
+            for step, batch in zip(own_steps, chain.from_iterable(made), strict=True):
+                if not worker:
+                    self._reached = (number, step + 1)
+                yield batch
 
 
 def load(
@@ -259,7 +285,8 @@ def load(
     window: batches (B, window, ...) of consecutive clips of one video, split at gaps of more
         than `max_gap` seconds.
     columns: more metadata for the batch.
-    prefetch: how many batches threads prepare ahead; with `pin_memory`, pinned for CUDA.
+    prefetch: how many reads, each of a batch or a few small ones, threads keep ahead.
+    pin_memory: pin batches in those threads, if there is a GPU.
     cache_bytes, cache_dir: the disk that remote shards may take, until the loader is dropped.
     """
     if prefetch < 0 or cache_bytes < 1:

@@ -20,6 +20,7 @@ from vcodes.shards.catalog import Catalog
 MAP_FIXED = 0x10
 ALIGNMENT = 2 * 2**20  # Lets the kernel map a file's huge pages whole.
 IOV_MAX = 1024
+LARGEST_REUSED = 31 * 2**20
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
@@ -42,6 +43,9 @@ class MappedTars:
         self._sink = TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._sink.close)
         self._disk_reads = -1
+        # Once a block this large has been freed, glibc reuses the memory of freed batches instead
+        # of taking fresh pages for each: see M_MMAP_THRESHOLD in mallopt(3).
+        np.empty(LARGEST_REUSED, np.uint8)
 
     def add(self, number: int, path: Path) -> None:
         """Map a tar. It stays readable even if its folder is rewritten."""

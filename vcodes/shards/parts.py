@@ -1,8 +1,7 @@
 """Turning shuffled rows into staged tars, with their index."""
 
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable
+from contextlib import closing
 from itertools import pairwise
 
 import numpy as np
@@ -11,7 +10,9 @@ from google_crc32c import value as crc32c
 
 from vcodes.shards.index import RECORD, joined, parquet_bytes
 from vcodes.shards.manifest import Part, Tar
-from vcodes.shards.plan import CHECKSUM, CODES, JSON, ROW_CHECKSUM, SplitPlan, visible
+from vcodes.shards.plan import CHECKSUM, JSON, ROW_CHECKSUM, SplitPlan, visible
+from vcodes.shards.prefetch import prefetched
+from vcodes.shards.shuffle import Clips
 from vcodes.shards.staging import stage
 from vcodes.shards.tar import BLOCK, build_tar
 from vcodes.store.files import Files
@@ -27,10 +28,10 @@ def stage_parts(
     files: Files,
     version: Version,
     plan: SplitPlan,
-    tables: Iterable[pa.Table],
+    tars: Iterable[Clips],
     advance: Callable[[int], object],
 ) -> list[Part]:
-    """Write a tar for each table, numbered on from those that `plan` keeps."""
+    """Write a tar for each of `tars`, numbered on from those that `plan` keeps."""
     parts = list(plan.kept)
     written: list[Written] = []
 
@@ -42,44 +43,30 @@ def stage_parts(
         parts.append(Part(tars=tars, index=index, rows=table))
         written.clear()
 
-    for tar, records, rows in _stage_tars(files, version, plan, tables):
-        written.append((tar, records, rows))
-        advance(tar.clips)
-        if sum(tar.clips for tar, _, _ in written) >= PART_CLIPS:
-            close_part()
+    def write(numbered: tuple[int, Clips]) -> Written:
+        return _stage_tar(files, version, f"{plan.name}/{numbered[0]:06d}", numbered[1])
+
+    numbered = enumerate(tars, sum(len(part.tars) for part in plan.kept))
+    with closing(prefetched(write, numbered, WRITERS - 1, WRITERS)) as staged:
+        for tar, records, rows in staged:
+            written.append((tar, records, rows))
+            advance(tar.clips)
+            if sum(tar.clips for tar, _, _ in written) >= PART_CLIPS:
+                close_part()
     if written:
         close_part()
     return parts
 
 
-def _stage_tars(
-    files: Files, version: Version, plan: SplitPlan, tables: Iterable[pa.Table]
-) -> Iterator[Written]:
-    pending: deque[Future[Written]] = deque()
-    with ThreadPoolExecutor(WRITERS) as pool:
-        for number, table in enumerate(tables, sum(len(part.tars) for part in plan.kept)):
-            stem = f"{plan.name}/{number:06d}"
-            pending.append(pool.submit(_stage_tar, files, version, stem, table))
-            if len(pending) == WRITERS:
-                yield pending.popleft().result()
-        yield from (future.result() for future in pending)
-
-
-def _stage_tar(files: Files, version: Version, stem: str, table: pa.Table) -> Written:
+def _stage_tar(files: Files, version: Version, stem: str, clips: Clips) -> Written:
+    table = clips.rows
     records = np.empty(len(table), RECORD)
     for name in ("clip_id", "label", "task"):
         records[name] = table[name]
     records["codes_checksum"] = table[CHECKSUM]
     records["row_checksum"] = table[ROW_CHECKSUM]
-    (cells,) = table[CODES].chunks
-    codes = np.frombuffer(cells.buffers()[1], np.uint8, len(table) * version.code_bytes)
-    data, bounds = build_tar(
-        version,
-        records["clip_id"],
-        records["label"],
-        table[JSON].to_pylist(),
-        codes.reshape(len(table), -1),
-    )
+    texts = table[JSON].to_pylist()
+    data, bounds = build_tar(version, records["clip_id"], records["label"], texts, clips.codes)
     view = data.data
     records["block"] = bounds[:-1]
     records["sample_checksum"] = [

@@ -12,13 +12,14 @@ from vcodes.errors import DamageError
 from vcodes.shards.hashing import scramble
 from vcodes.shards.index import read_records
 from vcodes.shards.manifest import Options, Part, Source, Split
-from vcodes.shards.shuffle import KEY
+from vcodes.shards.prefetch import prefetched
+from vcodes.shards.shuffle import KEY, Clips
 from vcodes.shards.status import source_of
 from vcodes.store import Store
 from vcodes.store.files import Files
 from vcodes.store.state import Segment
 
-CODES = "_codes"
+READERS = 2
 JSON = "_json"
 CHECKSUM = "_checksum"
 ROW_CHECKSUM = "_row_checksum"
@@ -34,20 +35,20 @@ class SplitPlan:
     new: list[tuple[Segment, np.ndarray]]
     keys: np.ndarray
 
-    def clips(self, store: Store, seed: int) -> Iterator[pa.Table]:
-        """The rows to write, a segment at a time, with their codes, JSON and sort key."""
-        for segment, mask in self.new:
-            rows = store.segment_rows(segment)
-            codes = np.ascontiguousarray(store.segment_codes(segment))
-            cells = pa.Array.from_buffers(
-                pa.binary(codes[0].nbytes), len(codes), [None, pa.py_buffer(codes)]
-            )
-            rows = rows.append_column(CODES, cells)
-            rows = rows if mask.all() else rows.filter(mask)
+    def clips(self, store: Store, seed: int) -> Iterator[Clips]:
+        """The clips to write, a segment at a time, with their JSON and sort key."""
+
+        def read(new: tuple[Segment, np.ndarray]) -> Clips:
+            segment, mask = new
+            rows = store.segment_rows(segment).filter(mask)
+            codes = store.segment_codes(segment, np.flatnonzero(segment.alive())[mask])
             texts = _json_rows(rows)
             rows = rows.append_column(ROW_CHECKSUM, pa.array(_row_checksums(rows, texts)))
             rows = rows.append_column(JSON, pa.array(texts, pa.large_binary()))
-            yield rows.append_column(KEY, pa.array(scramble(np.asarray(rows["clip_id"]), seed)))
+            rows = rows.append_column(KEY, pa.array(scramble(np.asarray(rows["clip_id"]), seed)))
+            return Clips(rows, list(codes.reshape(len(codes), -1).view(np.uint8)))
+
+        return prefetched(read, self.new, READERS, READERS)
 
 
 def plan_split(

@@ -3,13 +3,11 @@
 import os
 import shutil
 import weakref
-from collections import deque
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import mkdtemp
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from torch.utils.data import get_worker_info
@@ -20,9 +18,6 @@ from vcodes.shards.sources import CachedTars, LocalTars
 from vcodes.shards.stream import BlockStream, block_steps
 from vcodes.store.files import Files
 
-THREADS = 2
-
-T = TypeVar("T")
 Read = Callable[[int, np.ndarray], np.ndarray]
 
 
@@ -91,26 +86,6 @@ class Reader:
             self._tars, self._process = CachedTars(self._catalog, self._cache), os.getpid()
         self._tars = self._tars or LocalTars(self._catalog)
         return self._tars
-
-
-def prefetched(
-    make: Callable[[int], T], steps: Iterable[int], ahead: int
-) -> Generator[T, None, None]:
-    """`make(step)` for each step in turn, with up to `ahead` more under way in threads."""
-    if not ahead:
-        yield from map(make, steps)
-        return
-    pending: deque[Future[T]] = deque()
-    pool = ThreadPoolExecutor(min(ahead, THREADS), "vcodes-loader")
-    try:
-        for step in steps:
-            pending.append(pool.submit(make, step))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def _remove_cache(folder: Path, owner: int) -> None:

@@ -1,7 +1,10 @@
 """A sort of more clips than memory holds, through one scratch file."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
+from math import isqrt
 from typing import IO
 
 import numpy as np
@@ -10,55 +13,76 @@ import pyarrow as pa
 from vcodes.shards.index import joined
 
 KEY = "_key"
-MEMORY = 128 * 2**20
+LEAST_MEMORY, MOST_MEMORY = 32 * 2**20, 256 * 2**20
+PIECE_BYTES = 2**19
+VIEW_BYTES = 128
+
+
+@dataclass(frozen=True)
+class Clips:
+    """Rows, and a view of each one's code bytes. Sorting moves the views, not the bytes."""
+
+    rows: pa.Table
+    codes: list[np.ndarray]
 
 
 def dealt(
-    tables: Iterable[pa.Table], first_keys: np.ndarray, tar_bytes: int, scratch: IO[bytes]
-) -> Iterator[pa.Table]:
-    """For each of `first_keys`, the rows from that key up to the next, in the order of `KEY`."""
-    tars_at_once = max(1, MEMORY // tar_bytes)
+    clips: Iterable[Clips], first_keys: np.ndarray, tar_bytes: int, scratch: IO[bytes]
+) -> Iterator[Clips]:
+    """For each of `first_keys`, the clips from that key up to the next, in the order of `KEY`."""
+    # There is a piece for each run and bucket. Memory grows just enough to keep pieces large.
+    memory = min(max(isqrt(len(first_keys) * tar_bytes * PIECE_BYTES), LEAST_MEMORY), MOST_MEMORY)
+    tars_at_once = max(1, memory // tar_bytes)
     buckets = first_keys[::tars_at_once]
-    gathered = [joined(list(tables))] if len(buckets) == 1 else _spilled(tables, buckets, scratch)
-    for number, bucket in enumerate(gathered):
-        yield from _cut(bucket, first_keys[number * tars_at_once :][:tars_at_once])
-
-
-def _cut(table: pa.Table, first_keys: np.ndarray) -> Iterator[pa.Table]:
-    keys = np.asarray(table[KEY])
-    order = np.argsort(keys)
-    table = table.combine_chunks()
-    for start, stop in pairwise([*np.searchsorted(keys[order], first_keys), len(keys)]):
-        yield table.take(order[start:stop])
-
-
-def _spilled(
-    tables: Iterable[pa.Table], buckets: np.ndarray, scratch: IO[bytes]
-) -> Iterator[pa.Table]:
-    runs = []
-    for run in _runs(tables):
-        offsets = [scratch.tell()]
-        for piece in _cut(run, buckets):
-            with pa.ipc.new_stream(scratch, piece.schema) as stream:
-                stream.write_table(piece)
-            offsets.append(scratch.tell())
-        runs.append(np.array(offsets))
+    if len(buckets) == 1:
+        yield from _cut(_together(list(clips)), first_keys)
+        return
+    runs = list(map(partial(_write_run, scratch, buckets), _runs(clips, memory)))
     for bucket in range(len(buckets)):
-        pieces = []
-        for starts in runs:
-            scratch.seek(starts[bucket])
-            data = scratch.read(starts[bucket + 1] - starts[bucket])
-            pieces.append(pa.ipc.open_stream(data).read_all())
-        yield joined(pieces)
+        pieces = (_read_piece(scratch, *run[bucket].tolist()) for run in runs)
+        yield from _cut(_together(list(pieces)), first_keys[bucket * tars_at_once :][:tars_at_once])
 
 
-def _runs(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _together(pieces: Sequence[Clips]) -> Clips:
+    rows = joined([piece.rows for piece in pieces]).combine_chunks()
+    return Clips(rows, [code for piece in pieces for code in piece.codes])
+
+
+def _cut(clips: Clips, first_keys: np.ndarray) -> Iterator[Clips]:
+    keys = np.asarray(clips.rows[KEY])
+    order = np.argsort(keys)
+    for start, stop in pairwise([*np.searchsorted(keys[order], first_keys), len(keys)]):
+        chosen = order[start:stop]
+        yield Clips(clips.rows.take(chosen), [clips.codes[row] for row in chosen.tolist()])
+
+
+def _write_run(scratch: IO[bytes], buckets: np.ndarray, run: Clips) -> np.ndarray:
+    """Write a piece for each bucket. Returns where its rows start, its codes start, and it ends."""
+    extents = []
+    for piece in _cut(run, buckets):
+        start = scratch.tell()
+        with pa.ipc.new_stream(scratch, piece.rows.schema) as stream:
+            stream.write_table(piece.rows)
+        middle = scratch.tell()
+        scratch.writelines(piece.codes)
+        extents.append((start, middle, scratch.tell()))
+    return np.array(extents)
+
+
+def _read_piece(scratch: IO[bytes], start: int, middle: int, stop: int) -> Clips:
+    scratch.seek(start)
+    rows = pa.ipc.open_stream(scratch.read(middle - start)).read_all()
+    codes = np.frombuffer(scratch.read(stop - middle), np.uint8)
+    return Clips(rows, list(codes.reshape(len(rows), -1)) if len(rows) else [])
+
+
+def _runs(clips: Iterable[Clips], memory: int) -> Iterator[Clips]:
     run, size = [], 0
-    for table in tables:
-        run.append(table)
-        size += table.nbytes
-        if size >= MEMORY:
-            yield joined(run)
+    for piece in clips:
+        run.append(piece)
+        size += piece.rows.nbytes + len(piece.codes) * (len(piece.codes[0]) + VIEW_BYTES)
+        if size >= memory:
+            yield _together(run)
             run, size = [], 0
     if run:
-        yield joined(run)
+        yield _together(run)

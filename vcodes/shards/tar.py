@@ -5,7 +5,6 @@ from io import BytesIO
 
 import numpy as np
 from numpy.lib.format import write_array_header_1_0
-from numpy.lib.stride_tricks import sliding_window_view
 
 from vcodes.store.versions import Version
 
@@ -26,14 +25,18 @@ def least_sample_bytes(version: Version) -> int:
 
 
 def build_tar(
-    version: Version, clip_ids: np.ndarray, labels: np.ndarray, rows: list[bytes], codes: np.ndarray
+    version: Version,
+    clip_ids: np.ndarray,
+    labels: np.ndarray,
+    rows: list[bytes],
+    codes: list[np.ndarray],
 ) -> tuple[np.ndarray, np.ndarray]:
     """The tar, and the block at which each sample starts followed by where the last one ends.
 
-    `codes` is uint8, (clips, bytes of one code); `rows` holds each clip's JSON.
+    `rows` holds each clip's JSON, and `codes` its code as flat uint8.
     """
     classes = [b"%d" % label for label in labels.tolist()]
-    npy_sizes = np.full(len(rows), NPY_HEADER + codes.shape[1])
+    npy_sizes = np.full(len(rows), NPY_HEADER + version.code_bytes)
     row_sizes = np.array([len(row) for row in rows])
     class_sizes = np.array([len(text) for text in classes])
 
@@ -50,8 +53,9 @@ def build_tar(
     blocks[npy_at + 1, :NPY_HEADER] = _npy_header(version)
 
     tar = blocks.reshape(-1)
-    sliding_window_view(tar, codes.shape[1], writeable=True)[npy_at * BLOCK + CODES_AT] = codes
     view = tar.data
+    for start, code in zip((npy_at * BLOCK + CODES_AT).tolist(), codes, strict=True):
+        view[start : start + len(code)] = code.data
     for texts, headers_at in ((rows, row_at), (classes, class_at)):
         for text, start in zip(texts, ((headers_at + 1) * BLOCK).tolist(), strict=True):
             view[start : start + len(text)] = text

@@ -165,10 +165,10 @@ def _stage_split(
         tars = -(-count // max(1, options.shard_bytes // least_sample_bytes(version)))
         first_keys = plan.keys[np.arange(tars) * count // tars]
         # Beside the tars where possible: the usual temporary folder may be small, or memory.
-        with TemporaryFile(dir=files.local_path("")) as scratch:
+        with TemporaryFile(buffering=2**18, dir=files.local_path("")) as scratch:
             clips = plan.clips(store, options.seed)
-            tables = dealt(clips, first_keys, options.shard_bytes, scratch)
-            parts = stage_parts(files, version, plan, tables, bar.update)
+            shuffled = dealt(clips, first_keys, options.shard_bytes, scratch)
+            parts = stage_parts(files, version, plan, shuffled, bar.update)
     return Split(source=plan.source, options=options, parts=tuple(parts))
 
 
