@@ -43,6 +43,15 @@ def test_another_fold_with_its_class_index(root, lay, edited):
     lay(*FILES)
     dataset = find_examples(edited("ucf101", "fold = 1", "fold = 2"), root)
     assert dataset.examples[["label", "split"]].to_numpy().tolist() == [[1, "test"], [0, "test"]]
+    assert dataset.examples["example"].equals(find_examples("ucf101", root).examples["example"])
+
+
+def test_a_video_in_both_lists_is_two_examples_and_is_reported(root, lay):
+    lay("trainlist01.txt", "testlist01.txt", holding=TEST)
+    lay(*FILES)
+    dataset = find_examples("ucf101", root)
+    assert dataset.examples["example"].nunique() == 2
+    assert "1 video in more than one split" in dataset.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from vcodes.datasets.files import VIDEO_SUFFIXES, Listing, Root, stem, suffix
 from vcodes.datasets.formats import Columns, read_table
 from vcodes.datasets.splits import note_leaks
 from vcodes.datasets.table import Table
-from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
+from vcodes.wording import counted, some
 
 VIDEO_ID = re.compile(r"P[0-9]{2}_[0-9]{2,3}", re.IGNORECASE)
 FRAMES = re.compile(rf"{VIDEO_ID.pattern}(\.tar)?", re.IGNORECASE)

@@ -11,9 +11,9 @@ from pathlib import PurePosixPath
 from fsspec import AbstractFileSystem, url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from vcodes.datasets.wording import some
 from vcodes.errors import InputError
 from vcodes.recipe import Location
+from vcodes.wording import some
 
 VIDEO_SUFFIXES = frozenset({
     "3gp", "asf", "avi", "flv", "gif", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts",

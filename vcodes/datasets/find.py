@@ -15,9 +15,9 @@ from vcodes.datasets.folder import FolderRecipe
 from vcodes.datasets.kinetics import KineticsRecipe
 from vcodes.datasets.lists import HmdbRecipe, UcfRecipe
 from vcodes.datasets.manifest import ManifestRecipe
-from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
 from vcodes.recipe import Location, read_recipe, validated
+from vcodes.wording import counted, some
 
 KINDS: dict[str, type[Recipe]] = {
     "ek100": EpicRecipe,

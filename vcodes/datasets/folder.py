@@ -8,8 +8,8 @@ import pandas as pd
 from vcodes.datasets.dataset import ANY_CASE, Annotations, Recipe, positions
 from vcodes.datasets.files import Root
 from vcodes.datasets.splits import hints_held_out, hints_split, known_split, split_name
-from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
+from vcodes.wording import counted, some
 
 Layout = Literal["split/class", "class/split", "class", "flat"]
 Folders = tuple[str, ...]

@@ -16,8 +16,8 @@ import pyarrow.parquet as pq
 
 from vcodes.datasets.files import MAX_TABLE_BYTES, Root, suffix
 from vcodes.datasets.table import Table
-from vcodes.datasets.wording import some
 from vcodes.errors import InputError
+from vcodes.wording import some
 
 MAX_ROWS = 5_000_000
 MAX_COLUMNS = 1000

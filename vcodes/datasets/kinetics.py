@@ -12,8 +12,8 @@ from vcodes.datasets.files import Root, stem, suffix
 from vcodes.datasets.formats import Columns, from_records, parse_json, read_table, read_text
 from vcodes.datasets.splits import note_leaks, standard_split
 from vcodes.datasets.table import Table
-from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
+from vcodes.wording import counted, some
 
 CLIP = ["youtube_id", "time_start", "time_end"]
 JSON_KEYS = {"annotations", "label", "segment", "subset"}

@@ -11,8 +11,8 @@ from vcodes.datasets.dataset import Annotations, Recipe, positions
 from vcodes.datasets.files import VIDEO_SUFFIXES, Listing, Root, stem
 from vcodes.datasets.formats import MAX_ROWS, read_text
 from vcodes.datasets.splits import note_leaks
-from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
+from vcodes.wording import counted, some
 
 GAP = r"[\s,;]"
 FILE = rf"(?P<file>.+\.(?:{'|'.join(sorted(VIDEO_SUFFIXES))}))"
@@ -136,17 +136,14 @@ def _annotations(
 
     rows = pd.DataFrame(
         [
-            (
-                f"{dataset}/{split}/{label}/{name}",
-                f"{label}/{name}",
-                source(label, name),
-                label,
-                split,
-            )
+            (f"{label}/{name}", source(label, name), label, split)
             for label, name, split in dict.fromkeys(entries)
         ],
-        columns=["example", "video", "source", "label", "split"],
+        columns=["video", "source", "label", "split"],
     )
+    # Without the split in its key, a store can tell that another fold has moved a video.
+    keys = f"{dataset}/" + rows["video"]
+    rows["example"] = keys.mask(keys.duplicated(keep=False), keys + "/" + rows["split"])
     note_leaks(rows["video"], rows["split"], "video", notes)
     rows["label"] = positions(rows["label"], classes)
     return Annotations(rows, classes, "the listed videos, in <class>/ or any other folder")

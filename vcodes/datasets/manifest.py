@@ -25,8 +25,8 @@ from vcodes.datasets.files import (
 from vcodes.datasets.formats import Columns, read_table
 from vcodes.datasets.splits import hints_held_out, note_leaks, standard_split
 from vcodes.datasets.table import Table
-from vcodes.datasets.wording import counted, some
 from vcodes.errors import InputError
+from vcodes.wording import counted, some
 
 Role = Literal["path", "start", "stop", "label", "task", "split", "example", "frame_rate"]
 ROLES: tuple[Role, ...] = get_args(Role)

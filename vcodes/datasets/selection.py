@@ -8,8 +8,8 @@ import pandas as pd
 
 from vcodes.datasets.dataset import Annotations
 from vcodes.datasets.splits import split_name
-from vcodes.datasets.wording import some
 from vcodes.errors import InputError
+from vcodes.wording import some
 
 
 def deal(annotations: Annotations, count: int, seed: int, notes: list[str]) -> Annotations:

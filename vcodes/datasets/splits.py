@@ -4,7 +4,7 @@ import re
 
 import pandas as pd
 
-from vcodes.datasets.wording import counted, some
+from vcodes.wording import counted, some
 
 SPELLINGS = {
     "train": "train",
