@@ -13,6 +13,7 @@ from vcodes.errors import InputError
 
 Location = str | PathLike[str]
 RecipeKind = Literal["datasets", "compressors"]
+RECIPE_KINDS: tuple[RecipeKind, ...] = ("datasets", "compressors")
 
 
 class Settings(BaseModel):

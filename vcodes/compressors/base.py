@@ -26,6 +26,9 @@ class Compressor(nn.Module, ABC):
     architecture: ClassVar[str]
     Config: ClassVar[type[Settings]] = Settings
     vocabulary: int
+    has_closed_form = False  # whether `fit` alone makes it useful
+    learning_rate = 1e-3
+    batch_clips = 16
 
     def __init__(self, config: Any, clips: ClipSettings) -> None:
         super().__init__()
@@ -52,6 +55,13 @@ class Compressor(nn.Module, ABC):
     def loss(self, pixels: Tensor) -> Tensor:
         """What gradient training minimises on a batch of clips."""
         raise InputError(f"the {self.architecture} compressor has no `loss`, so it cannot train")
+
+    def after_step(self) -> None:
+        """Update what the optimiser does not. Under `torchrun`, every rank calls it in step."""
+
+    def description(self) -> dict[str, Any]:
+        """What a store keeps to build this architecture again."""
+        return {"architecture": self.architecture, **self.config.model_dump(mode="json")}
 
     def transcoder(self, source: "Compressor") -> Transcoder:
         """A function from the codes of `source` to the codes of this compressor."""
@@ -83,6 +93,15 @@ class Compressor(nn.Module, ABC):
         """Float features `(B, C, t, h, w)` for a classifier."""
         return self._embed(self._as_codes(codes))
 
+    @staticmethod
+    def _padded(pixels: Tensor, frames: int, side: int) -> Tensor:
+        """Pixels with their edges repeated up to multiples of `frames` and `side`."""
+        for axis, step in enumerate((frames, side, side), start=1):
+            if (size := pixels.shape[axis]) % step:
+                places = torch.arange(size + -size % step, device=pixels.device)
+                pixels = pixels.index_select(axis, places.clamp(max=size - 1))
+        return pixels
+
     def _as_pixels(self, pixels: Tensor | ArrayLike) -> Tensor:
         pixels = _as_tensor(pixels)
         if pixels.dtype != torch.uint8 or pixels.ndim != 5 or pixels.shape[-1] != 3:
@@ -100,7 +119,7 @@ class Compressor(nn.Module, ABC):
                 f"codes must be integers of shape (B, t, h, w, {depth}), not {codes.dtype} of "
                 f"shape {tuple(codes.shape)}"
             )
-        return codes.to(self.device, non_blocking=True).long()
+        return codes.to(self.device, non_blocking=True).long().contiguous()
 
 
 def _as_tensor(values: Tensor | ArrayLike) -> Tensor:

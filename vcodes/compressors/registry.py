@@ -7,11 +7,11 @@ import safetensors.torch
 import torch
 
 from vcodes.compressors.base import Compressor
-from vcodes.compressors.grid import GridCodec
+from vcodes.compressors.tubes import TubeCodec
 from vcodes.errors import InputError
 from vcodes.recipe import ClipSettings, Location, read_recipe, validated
 
-_ARCHITECTURES: dict[str, type[Compressor]] = {GridCodec.architecture: GridCodec}
+_ARCHITECTURES: dict[str, type[Compressor]] = {TubeCodec.architecture: TubeCodec}
 
 
 def new_compressor(recipe: Location, clips: ClipSettings, seed: int = 0) -> Compressor:
@@ -28,8 +28,7 @@ def save_compressor(compressor: Compressor) -> tuple[dict[str, Any], bytes]:
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():
             raise InputError(f"the weights {name} hold NaN or infinity: training has diverged")
-    config = {"architecture": compressor.architecture, **compressor.config.model_dump(mode="json")}
-    return config, safetensors.torch.save(tensors)
+    return compressor.description(), safetensors.torch.save(tensors)
 
 
 def load_compressor(config: dict[str, Any], weights: bytes, clips: ClipSettings) -> Compressor:

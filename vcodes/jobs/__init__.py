@@ -1,0 +1,1 @@
+"""Encode, train and refresh, as work that can stop anywhere and be run again."""

@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 from vcodes.errors import InputError
 from vcodes.store.blobs import write_blob
 from vcodes.store.columns import MAX_NAMES, complete_rows, own_column_types
+from vcodes.store.eviction import without
 from vcodes.store.index import extend_index, holds, locate
 from vcodes.store.segments import checksums, read_rows, segment_capacity, with_column, write_segment
-from vcodes.store.state import Change, Segment, Skip, State
+from vcodes.store.state import Change, Skip, State
 from vcodes.store.versions import Version
 
 if TYPE_CHECKING:
@@ -61,18 +62,17 @@ def add_clips(
     codes: Codes,
     *,
     skipped: Mapping[str, Skip | None] | None = None,
-    replacing: Mapping[str, np.ndarray] | None = None,
+    replacing: ArrayLike = (),
     check: Callable[[State], None] = lambda state: None,
 ) -> int:
     """Write segments and commit them together. Returns how many clips were new.
 
-    `replacing` has, for each video, ids that leave the store in the same commit.
+    The clips of `replacing` leave the store in the same commit.
     """
-    from vcodes.store.eviction import without
-
     added = 0
     ids = rows["clip_id"].to_numpy()
-    leaving = np.concatenate([np.empty(0, np.int64), *(replacing or {}).values()])
+    leaving = np.asarray(replacing, np.int64)
+    rows = with_column(rows, "_turn", pa.array((store.commit << 32) + np.arange(len(rows))))
 
     def write() -> None:
         written = [
@@ -217,7 +217,3 @@ def _partition(rows: pa.Table, capacity: int) -> Iterator[np.ndarray]:
     for split in rows["split"].unique().to_pylist():
         members = np.flatnonzero(splits == split)
         yield from np.array_split(members, -(-len(members) // capacity))
-
-
-def ordered_like(segment: Segment, other: Segment) -> Segment:
-    return segment.model_copy(update={"order": other.order})

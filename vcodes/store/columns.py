@@ -27,8 +27,12 @@ STANDARD = {
     "version": "string",
     "refreshes": "int64",
 }
-# The code's CRC32C, its source file's fingerprint, and how many clips its example was cut into.
-HIDDEN = {"_checksum": "uint32", "_source": "int64", "_siblings": "int64"}
+HIDDEN = {
+    "_checksum": "uint32",  # the CRC32C of the code
+    "_source": "int64",  # the fingerprint of the file that it came from
+    "_siblings": "int64",  # how many clips its example was cut into
+    "_turn": "int64",  # rises in the order that clips were added
+}
 MAX_NAMES = 1_000_000
 _RESERVED = {"codes", "valid"}
 _NARROW_TO_WIDE = ["bool", "int64", "double", "string"]

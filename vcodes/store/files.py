@@ -65,6 +65,16 @@ class Files:
     def exists(self, path: str) -> bool:
         return self.fs.exists(self._resolve(path))
 
+    def size(self, path: str) -> int | None:
+        with suppress(FileNotFoundError):
+            return self.fs.size(self._resolve(path))
+        return None
+
+    def tree_size(self, path: str) -> int:
+        with suppress(FileNotFoundError):
+            return self.fs.du(self._resolve(path))
+        return 0
+
     def write(self, path: str, *parts: Bytes) -> None:
         """Write a file that nobody reads yet."""
         if self.is_local:

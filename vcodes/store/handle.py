@@ -12,12 +12,13 @@ from numpy.typing import ArrayLike
 
 from vcodes.errors import DamageError, InputError
 from vcodes.recipe import ClipSettings, Location, validated
-from vcodes.store import adding, eviction, segments
+from vcodes.store import adding, eviction
 from vcodes.store.blobs import read_blob, write_blob
 from vcodes.store.columns import HIDDEN, STANDARD, conform
 from vcodes.store.files import Files, fresh_name
 from vcodes.store.index import locate
 from vcodes.store.log import Log, Overtaken, create_first_commit, newest_commit, prepare_folder
+from vcodes.store.segments import Layout, read_codes, read_layout, read_rows, write_segment
 from vcodes.store.state import Segment, State
 from vcodes.store.versions import Version, pack, unpack
 
@@ -34,7 +35,7 @@ class Store:
     def __init__(self, log: Log) -> None:
         self.log = log
         self.files = log.files
-        self._layouts = lru_cache(maxsize=256)(lambda s: segments.read_layout(log.files, s))
+        self._layouts = lru_cache(maxsize=256)(lambda s: read_layout(log.files, s))
 
     def __reduce__(self) -> tuple[type["Store"], tuple[Log]]:
         return Store, (self.log,)
@@ -94,7 +95,12 @@ class Store:
 
     def table(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """A row for each clip, in the order that they were added."""
-        return self.rows(list(columns or STANDARD | self.state.columns)).to_pandas()
+        rows = self.rows([*(columns or STANDARD | self.state.columns), "_turn"])
+        turns = rows["_turn"].to_numpy()
+        rows = rows.drop_columns("_turn")
+        if (np.diff(turns) < 0).any():
+            rows = rows.take(np.argsort(turns, kind="stable"))
+        return rows.to_pandas()
 
     def codes(self, clip_ids: ArrayLike) -> np.ndarray:
         """The codes `(n, t, h, w, m)` of the given clips, which must share one version."""
@@ -183,7 +189,7 @@ class Store:
         tables = [conform(pa.table({}), types)]
         for segment in self.segments if among is None else among:
             with self.reading(segment.name):
-                rows = segments.read_rows(self.files, segment, ["clip_id", *types])
+                rows = read_rows(self.files, segment, ["clip_id", *types])
             tables.append(conform(rows.filter(segment.alive()) if segment.mask else rows, types))
         return pa.concat_tables(tables)
 
@@ -195,9 +201,16 @@ class Store:
         rows = np.flatnonzero(segment.alive()) if rows is None else rows
         version, layout = self.version_record(segment.version), self.layout(segment)
         with self.reading(segment.name):
-            return segments.read_codes(self.files, segment, version, layout, rows)
+            return read_codes(self.files, segment, version, layout, rows)
 
-    def layout(self, segment: Segment) -> "segments.Layout":
+    def rewrite(
+        self, like: Segment, version: Version, rows: pa.Table, codes: np.ndarray
+    ) -> Segment:
+        """Write a segment that is to take the place of `like`."""
+        segment = write_segment(self.files, version, rows, codes)
+        return segment.model_copy(update={"order": like.order})
+
+    def layout(self, segment: Segment) -> Layout:
         with self.reading(segment.name):
             return self._layouts(segment)
 
@@ -259,7 +272,10 @@ def create_store(
     settings = validated(ClipSettings, {"size": size, "frames": frames, "fps": fps}, "the clips")
     record, weights = pack(version, compressor, settings)
     store = found_store(store_files(url), settings, record, weights)
-    if store.state.versions.get(version, record).hash != record.hash or version not in store.versions:
+    if (
+        store.state.versions.get(version, record).hash != record.hash
+        or version not in store.versions
+    ):
         raise InputError(f"{store.url} is already a store. Open it, or choose another folder.")
     return store
 

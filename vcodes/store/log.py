@@ -138,8 +138,8 @@ class Log:
         self.freed.update(commit.change.freed)
 
 
-def prepare_folder(files: Files) -> None:
-    """Mark an empty folder as a store in the making."""
+def require_room(files: Files) -> None:
+    """A store needs a folder of its own."""
     files.require_writable()
     names = [name for name in files.list() if not DRAFT.fullmatch(name)]
     if names and not _is_marked(files):
@@ -147,6 +147,11 @@ def prepare_folder(files: Files) -> None:
             f"{files.url} is not a store and is not empty (it holds {names[0]}). "
             "Choose a new or empty folder."
         )
+
+
+def prepare_folder(files: Files) -> None:
+    """Mark an empty folder as a store in the making."""
+    require_room(files)
     files.create(ROOT, ROOT_GROUP)
     files.create(HEAD, _head(0))
 

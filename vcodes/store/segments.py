@@ -62,6 +62,7 @@ def write_segment(files: Files, version: Version, rows: pa.Table, codes: np.ndar
         rows.schema.remove_metadata(),
         compression="zstd",
         use_dictionary=["video", "example", "label", "task", "split", "version"],
+        column_encoding={"_turn": "DELTA_BINARY_PACKED"},
         write_statistics=False,
         store_schema=False,
     ) as writer:
@@ -105,9 +106,21 @@ def read_codes(
     files: Files, segment: Segment, version: Version, layout: Layout, rows: np.ndarray
 ) -> np.ndarray:
     """The codes at the given rows, each checked against its own checksum."""
+    codes, wrong = salvage_codes(files, segment, version, layout, rows)
+    if wrong.any():
+        others = f" and {wrong.sum() - 1} more" if wrong.sum() > 1 else ""
+        clip = layout.clip_ids[rows[wrong][0]]
+        raise DamageError(f"{codes_path(segment)} is damaged at clip {clip}{others}")
+    return codes
+
+
+def salvage_codes(
+    files: Files, segment: Segment, version: Version, layout: Layout, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What the file holds at the given rows, and which of them is wrong."""
     from numcodecs import Zstd
 
-    path = f"{path_of('segments', segment.name)}/{CODES_FILE}"
+    path = codes_path(segment)
     wanted, chunk_of_row = np.unique(rows // layout.chunk_clips, return_inverse=True)
     chunks = np.zeros((len(wanted), layout.chunk_clips, *version.code_shape), version.dtype)
     spans = layout.chunks[wanted]
@@ -120,15 +133,29 @@ def read_codes(
         stop = offset + length - 4  # the chunk's own CRC32C: each clip is checked below instead
         data = block[offset - first : stop - first]
         try:
-            Zstd().decode(data if dense else read_present(files, path, offset, stop), chunks[number])
+            Zstd().decode(
+                data if dense else read_present(files, path, offset, stop), chunks[number]
+            )
         except (RuntimeError, ValueError):
             broken[number] = True
     codes = chunks[chunk_of_row, rows % layout.chunk_clips]
-    wrong = broken[chunk_of_row] | (checksums(codes) != layout.checksums[rows])
-    if wrong.any():
-        others = f" and {wrong.sum() - 1} more" if wrong.sum() > 1 else ""
-        raise DamageError(f"{path} is damaged at clip {layout.clip_ids[rows[wrong][0]]}{others}")
-    return codes
+    return codes, broken[chunk_of_row] | (checksums(codes) != layout.checksums[rows])
+
+
+def salvage_ids(files: Files, segment: Segment) -> np.ndarray:
+    """The ids from the Zarr group, for naming clips whose Parquet copy is lost."""
+    from numcodecs import Zstd
+
+    ids = np.empty(segment.clips, np.int64)
+    try:
+        Zstd().decode(files.read(f"{path_of('segments', segment.name)}/clip_id/c.0")[:-4], ids)
+    except (OSError, RuntimeError, ValueError):
+        return ids[:0]
+    return ids[segment.alive()]
+
+
+def codes_path(segment: Segment) -> str:
+    return f"{path_of('segments', segment.name)}/{CODES_FILE}"
 
 
 def with_column(rows: pa.Table, name: str, values: Any) -> pa.Table:

@@ -1,0 +1,3 @@
+from vcodes.cli import main
+
+main()

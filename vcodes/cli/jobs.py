@@ -1,0 +1,206 @@
+"""The commands that make things: encode, train, refresh, shard, demo."""
+
+import os
+from enum import StrEnum
+from typing import Annotated
+
+from typer import Option
+
+import vcodes
+from vcodes.cli import app as shared
+from vcodes.cli.app import app, show
+from vcodes.errors import InputError
+
+
+class Via(StrEnum):
+    CODES = "codes"
+    SOURCE = "source"
+
+
+@app.command()
+def encode(
+    dataset: Annotated[str, Option(help="A shipped recipe (see `recipes`) or a TOML file.")],
+    root: shared.Root = None,
+    store: shared.StoreUrl = None,
+    split: shared.Splits = None,
+    task: shared.Tasks = None,
+    limit: shared.Limit = None,
+    tasks: shared.Deal = None,
+    seed: shared.Seed = 0,
+    compressor: shared.CompressorName = None,
+    size: shared.Size = None,
+    frames: shared.Frames = None,
+    fps: shared.Fps = None,
+    device: shared.Device = "auto",
+    workers: shared.Workers = None,
+    part: shared.PartOfJob = None,
+    strict: Annotated[bool, Option("--strict", help="Fail if any file is left out.")] = False,
+    replace: Annotated[
+        bool, Option("--replace", help="Redo examples whose file or annotations have changed.")
+    ] = False,
+    revive: Annotated[bool, Option("--revive", help="Bring evicted clips back.")] = False,
+    dry_run: shared.DryRun = False,
+    as_json: shared.Json = False,
+) -> None:
+    """Add a dataset's clips that the store lacks."""
+    result = vcodes.encode(
+        dataset,
+        root,
+        store,
+        split=split or (),
+        task=task or (),
+        limit=limit,
+        tasks=tasks,
+        seed=seed,
+        compressor=compressor,
+        size=size,
+        frames=frames,
+        fps=fps,
+        device=device,
+        workers=workers,
+        part=part,
+        strict=strict,
+        replace=replace,
+        revive=revive,
+        dry_run=dry_run,
+    )
+    show(result, as_json)
+
+
+@app.command()
+def train(
+    version: Annotated[str, Option(help="The new version's name.")],
+    parent: Annotated[
+        str | None, Option("--from", help="Start from this version, and replay the stored codes.")
+    ] = None,
+    dataset: shared.DatasetName = None,
+    root: shared.Root = None,
+    store: shared.StoreUrl = None,
+    task: shared.Tasks = None,
+    limit: shared.Limit = None,
+    tasks: shared.Deal = None,
+    seed: shared.Seed = 0,
+    compressor: shared.CompressorName = None,
+    size: shared.Size = None,
+    frames: shared.Frames = None,
+    fps: shared.Fps = None,
+    epochs: Annotated[int | None, Option(help="Passes over the data. [default: 1]")] = None,
+    seconds: Annotated[float | None, Option(help="Train for this long instead.")] = None,
+    batch_size: Annotated[int | None, Option(help="New clips in a step.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Adam's highest rate.")] = None,
+    device: shared.Device = "auto",
+    workers: shared.Workers = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Make a new compressor version."""
+    result = vcodes.train(
+        version,
+        store,
+        parent=parent,
+        dataset=dataset,
+        root=root,
+        task=task or (),
+        limit=limit,
+        tasks=tasks,
+        seed=seed,
+        compressor=compressor,
+        size=size,
+        frames=frames,
+        fps=fps,
+        epochs=epochs,
+        seconds=seconds,
+        batch_size=batch_size,
+        learning_rate=learning_rate,
+        device=device,
+        workers=workers,
+    )
+    if os.environ.get("RANK", "0") == "0":  # under torchrun, one summary is enough
+        show(result, as_json)
+
+
+@app.command()
+def refresh(
+    source: Annotated[str | None, Option("--from", help="[default: the current version]")] = None,
+    target: Annotated[str | None, Option("--to", help="The version to move to.")] = None,
+    store: shared.StoreUrl = None,
+    reclaim: Annotated[
+        bool, Option("--reclaim", help="Free old codes on the way. It cannot be undone.")
+    ] = False,
+    dry_run: shared.DryRun = False,
+    force: Annotated[bool, Option("--force", help="Even if it would wreck the codes.")] = False,
+    abort: Annotated[bool, Option("--abort", help="Give up an unfinished refresh.")] = False,
+    via: Annotated[Via, Option(help="source: from the videos of --dataset.")] = Via.CODES,
+    dataset: shared.DatasetName = None,
+    root: shared.Root = None,
+    device: shared.Device = "auto",
+    workers: shared.Workers = None,
+    part: shared.PartOfJob = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Move the store's codes to another version, in place."""
+    if abort:
+        from vcodes.store import staging
+
+        opened = vcodes.open(store)
+        ended = opened.state.refresh if dry_run else staging.abort(opened)
+        verb = "Would give up" if dry_run else "Gave up"
+        text = ended and f"{verb} the refresh from {ended.source} to {ended.target}."
+        return show({"aborted": bool(ended)}, as_json, text or "No refresh is under way.")
+    if target is None:
+        raise InputError("say which version to move to with --to; `vcodes info` lists them")
+    result = vcodes.refresh(
+        source,
+        target,
+        store,
+        reclaim=reclaim,
+        dry_run=dry_run,
+        force=force,
+        via=via.value,
+        dataset=dataset,
+        root=root,
+        device=device,
+        workers=workers,
+        part=part,
+    )
+    return show(result, as_json)
+
+
+@app.command()
+def shard(
+    out: Annotated[str, Option(help="The folder or URL to write.")] = "shards",
+    store: shared.StoreUrl = None,
+    seed: shared.Seed = 0,
+    split: shared.Splits = None,
+    task: shared.Tasks = None,
+    label: Annotated[list[str] | None, Option(help="Only this class. May be repeated.")] = None,
+    video: Annotated[list[str] | None, Option(help="Only this video. May be repeated.")] = None,
+    shard_size: Annotated[str | None, Option(help="Of each tar, such as 256MB.")] = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Write the store as WebDataset shards."""
+    from vcodes.shards.writer import SHARD_BYTES
+    from vcodes.store.eviction import parse_bytes
+
+    result = vcodes.shard(
+        store,
+        out,
+        seed=seed,
+        split=split or (),
+        task=task or (),
+        label=label or (),
+        video=video or (),
+        shard_bytes=parse_bytes(shard_size or SHARD_BYTES),
+    )
+    show(result, as_json)
+
+
+@app.command()
+def demo(
+    out: Annotated[str, Option(help="The folder to work in.")] = "vcodes-demo",
+    store: Annotated[str | None, Option(help="[default: <out>/codes.zarr]")] = None,
+) -> None:
+    """Draw a small labelled video set, and take it through the main job."""
+    from vcodes.jobs.demo import run_demo
+
+    for line in run_demo(out, store):
+        print(line, flush=True)

@@ -1,0 +1,112 @@
+"""What `encode` has to do: the examples that a store lacks, or holds in an outdated form."""
+
+import dataclasses
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from vcodes.datasets import Dataset
+from vcodes.errors import VideoError
+from vcodes.store import Store
+from vcodes.store.columns import clip_ids
+from vcodes.store.eviction import evicted_ids
+from vcodes.video import fingerprint
+
+_COLUMNS = ["clip_id", "video", "example", "label", "task", "split", "_source", "_siblings"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    examples: pd.DataFrame  # to encode
+    done: int = 0  # examples that need nothing
+    changed: list[str] = field(default_factory=list)  # videos whose file is not the one encoded
+    relabelled: list[str] = field(default_factory=list)  # examples with other annotations
+    outdated: dict[str, np.ndarray] = field(default_factory=dict)  # clips to replace, by video
+    unwanted: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # evicted clips
+
+    def of_videos(self, wanted: Callable[[str], bool]) -> "Plan":
+        mask = np.fromiter(map(wanted, self.examples["video"]), bool)
+        return dataclasses.replace(self, examples=self.examples[mask])
+
+
+def make_plan(
+    store: Store | None,
+    dataset: Dataset,
+    replace: bool,
+    revive: bool,
+    checked: Callable[[str], bool],
+) -> Plan:
+    """`revive` brings evicted clips back. `replace` redoes changed and relabelled examples.
+
+    Only the videos that are `checked` have their files compared with what was encoded.
+    """
+    examples = dataset.examples
+    if store is None:
+        return Plan(examples)
+    stored = store.rows(_COLUMNS).to_pandas()
+    stored = stored[(stored["_siblings"] > 0) & stored["video"].isin(examples["video"])]
+    evicted = np.empty(0, np.int64) if revive else evicted_ids(store)
+    evicted = evicted[~np.isin(evicted, stored["clip_id"])]
+    changed = _changed_videos(stored, examples, checked)
+    relabelled = _relabelled(store, stored, dataset)
+    stale = (stored["video"].isin(changed) | stored["example"].isin(relabelled)) & replace
+    done = _complete(examples["example"], stored[~stale], evicted)
+    done &= ~examples["example"].isin(stored["example"][stale]).to_numpy()
+    outdated = {
+        str(video): ids.to_numpy() for video, ids in stored[stale].groupby("video")["clip_id"]
+    }
+    return Plan(examples[~done], int(done.sum()), changed, relabelled, outdated, evicted)
+
+
+def _complete(keys: pd.Series, stored: pd.DataFrame, evicted: np.ndarray) -> np.ndarray:
+    """Whether every clip of each example is in the store, or was evicted from it."""
+    counts = stored.groupby("example")["_siblings"].agg(["max", "size"]).reindex(keys)
+    done = (counts["size"] >= counts["max"]).to_numpy(copy=True)
+    if len(evicted):
+        unsure = np.flatnonzero(~done)
+        # An example with no clip left was evicted whole if its first clip was.
+        lengths = counts["max"].fillna(1).to_numpy(np.int64)[unsure]
+        owners = np.repeat(unsure, lengths)
+        places = np.arange(len(owners)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+        ids = clip_ids(keys.to_numpy()[owners], places)
+        known = np.isin(ids, evicted) | np.isin(ids, stored["clip_id"])
+        done[np.setdiff1d(unsure, owners[~known])] = True
+    return done
+
+
+def _changed_videos(
+    stored: pd.DataFrame, examples: pd.DataFrame, checked: Callable[[str], bool]
+) -> list[str]:
+    urls = examples[["video", "source"]].drop_duplicates("video")
+    known = stored[["video", "_source"]].drop_duplicates().merge(urls, on="video")
+
+    def differs(video: str, url: str, encoded: int) -> bool:
+        try:
+            return checked(video) and fingerprint(url) != encoded
+        except VideoError:  # the clips outlive their file
+            return False
+
+    with ThreadPoolExecutor(8) as threads:
+        flags = list(
+            threads.map(differs, *(known[c].tolist() for c in ("video", "source", "_source")))
+        )
+    return sorted(set(known["video"][np.array(flags, bool)]))
+
+
+def _relabelled(store: Store, stored: pd.DataFrame, dataset: Dataset) -> list[str]:
+    both = stored.drop_duplicates("example").merge(
+        dataset.examples, on="example", suffixes=("", "_now")
+    )
+    differs = (both["split"] != both["split_now"]).to_numpy(copy=True)
+    compared = {"task": (store.tasks, dataset.tasks)}
+    if dataset.labeller is None:  # otherwise each clip has a label of its own
+        compared["label"] = (store.classes, dataset.classes)
+    for column, (then, now) in compared.items():
+        then_names, now_names = (np.array([*names, None], object) for names in (then, now))
+        differs |= (
+            then_names[both[column].to_numpy()] != now_names[both[f"{column}_now"].to_numpy()]
+        )
+    return both["example"][differs].tolist()

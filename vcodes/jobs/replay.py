@@ -1,0 +1,61 @@
+"""A store's own codes as training data, and what the store forbids to train on."""
+
+from collections.abc import Collection
+from functools import cache
+
+import numpy as np
+import pandas as pd
+import torch
+
+from vcodes.store import Store
+from vcodes.store.state import TRAIN
+
+
+class Replay:
+    """The decoded codes of the training split, of the given task names or else of all."""
+
+    def __init__(
+        self, store: Store, tasks: Collection[str] | None, device: torch.device, seed: int
+    ) -> None:
+        training = [segment for segment in store.segments if segment.split == TRAIN]
+        rows = store.rows(["clip_id", "task"], training)
+        versions = np.repeat(
+            [store.versions.index(s.version) for s in training], [s.live for s in training]
+        )
+        numbers = [n for n, name in enumerate(store.tasks) if tasks is None or name in tasks]
+        chosen = np.flatnonzero(np.isin(rows["task"].to_numpy(), numbers))
+        # By id first, so that the order does not depend on how segments happen to be cut.
+        chosen = chosen[np.argsort(rows["clip_id"].to_numpy()[chosen])]
+        chosen = np.random.default_rng(seed).permutation(chosen)
+        self.store = store
+        self.ids, self._versions = rows["clip_id"].to_numpy()[chosen], versions[chosen]
+        self.tasks = [store.tasks[n] for n in np.unique(rows["task"].to_numpy()[chosen])]
+        self._decoder = cache(lambda number: store.compressor(store.versions[number]).to(device))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def pixels(self, places: np.ndarray) -> torch.Tensor:
+        """The clips at these places in the shuffled order, which repeats without end."""
+        ids, versions = self.ids[places % len(self)], self._versions[places % len(self)]
+        return torch.cat(
+            [
+                self._decoder(number).decode(self.store.codes(ids[versions == number]))
+                for number in np.unique(versions).tolist()
+            ]
+        )
+
+
+def trainable(examples: pd.DataFrame, store: Store | None) -> tuple[pd.DataFrame, set[int]]:
+    """The training examples, and the fingerprints of files that the store only holds out.
+
+    A folder of test videos has no splits when it is read alone, so the store has the last word.
+    """
+    examples = examples[examples["split"] == TRAIN]
+    if store is None:
+        return examples, set()
+    held_out = store.rows(["example", "_source"], (s for s in store.segments if s.split != TRAIN))
+    trained = store.rows(["_source"], (s for s in store.segments if s.split == TRAIN))
+    barred = np.setdiff1d(held_out["_source"].unique(), trained["_source"].unique())
+    allowed = ~examples["example"].isin(held_out["example"].unique().to_pylist())
+    return examples[allowed], set(barred.tolist())

@@ -1,0 +1,55 @@
+"""What a store holds, from its log alone, so that the answer is quick at any size."""
+
+from collections import Counter
+from math import prod
+from typing import Any
+
+from vcodes.store.handle import Store
+from vcodes.store.log import FORMAT
+from vcodes.store.staging import unstaged
+
+
+def describe(store: Store) -> dict[str, Any]:
+    state = store.state
+    by_split: Counter[str] = Counter()
+    by_version: Counter[str] = Counter()
+    for segment in store.segments:
+        by_split[segment.split] += segment.live
+        by_version[segment.version] += segment.live
+    refresh = state.refresh and {
+        "from": state.refresh.source,
+        "to": state.refresh.target,
+        "clips_left": sum(segment.live for segment in unstaged(state, state.refresh.source)),
+    }
+    return {
+        "url": store.url,
+        "format": FORMAT,
+        "commit": store.commit,
+        "clips": len(store),
+        "bytes": sum(segment.bytes for segment in state.segments.values()),
+        "segments": len(state.segments),
+        "settings": store.settings.model_dump(),
+        "splits": dict(by_split),
+        "classes": len(state.classes),
+        "tasks": len(state.tasks),
+        "columns": list(state.columns),
+        "version": store.version,
+        "versions": {
+            name: {
+                "clips": by_version[name],
+                "architecture": version.config.get("architecture"),
+                "code_shape": list(version.code_shape),
+                "dtype": version.dtype,
+                "code_bytes": version.code_bytes,
+                "ratio": prod(store.settings.shape) / version.code_bytes,
+                "weight_bytes": version.weights and version.weights.size,
+                "parent": version.parent,
+                "hash": version.hash,
+                "trained_on": version.trained_on,
+            }
+            for name, version in state.versions.items()
+        },
+        "skipped": {name: skip.model_dump() for name, skip in state.skipped.items()},
+        "refresh": refresh,
+        "unfinished": {job: parts.model_dump() for job, parts in state.parts.items()},
+    }
