@@ -235,6 +235,13 @@ def test_written_videos_keep_their_colour_and_rate(tmp_path, shape):
     assert np.abs(np.array(real_frames(tmp_path / "a.mp4")) - [200, 60, 9]).max() <= 4
 
 
+@pytest.mark.parametrize("size", [8, 9, 18, 100, 110])
+def test_every_size_is_filled_to_its_edges(tmp_path, size):
+    write_video(tmp_path / "a.mp4", [np.full((48, 64, 3), (40, 200, 120), np.uint8)], 25)
+    (frame,) = real_frames(tmp_path / "a.mp4", ClipSettings(size=size))
+    assert np.abs(frame - np.array([40, 200, 120])).max() <= 4
+
+
 @pytest.mark.parametrize("frames", [[], [NOISE[0] / 255], [NOISE[0], NOISE[0, :8]]])
 def test_bad_frames_are_not_written(tmp_path, frames):
     with pytest.raises(InputError, match="frame"):

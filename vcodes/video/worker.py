@@ -32,6 +32,12 @@ from vcodes.video.movie import Effort
 GRANTED_SLOTS = 2
 SHARED_BYTES = 256 << 20  # Address space: only the slots in use take memory.
 START_SECONDS = 300
+WORKER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # Otherwise glibc returns frame buffers after each file, and faults them in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 # Run with -c, so that the user's own script is not imported again, as multiprocessing would.
 LAUNCH = "import sys; sys.path[:] = sys.argv[3:]; from vcodes.video.worker import serve; serve()"
 
@@ -75,7 +81,7 @@ class Worker:
                 stdin=subprocess.DEVNULL,
                 pass_fds=handles,
                 start_new_session=True,  # Ctrl-C is for the parent alone.
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | WORKER_ENVIRONMENT,
             )
         self._connection.send((setup, os.getpid()))
         for _ in range(GRANTED_SLOTS):
