@@ -1,5 +1,6 @@
 """New codes for stored clips: from their old codes, or from their videos where those exist."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +9,11 @@ import torch
 
 from vcodes.compressors import Compressor
 from vcodes.compressors.quality import psnr
-from vcodes.datasets import Dataset
+from vcodes.datasets import Dataset, find_examples
 from vcodes.jobs.coding import code_sources
-from vcodes.jobs.runtime import ModelRunner
+from vcodes.jobs.runtime import ModelRunner, pick_device, worker_count
 from vcodes.jobs.sources import sources_of, video_bounds
+from vcodes.recipe import Location
 from vcodes.store import Store
 from vcodes.store.columns import clip_ids
 from vcodes.store.segments import with_column
@@ -103,3 +105,23 @@ class Recoder:
                 if row is not None:
                     codes[row], fresh[row] = code.reshape(codes.shape[1:]), True
         return fresh
+
+
+def open_recoder(
+    stack: ExitStack,
+    store: Store,
+    source: str,
+    target: str,
+    dataset: Location | None,
+    root: Location | None,
+    device: str,
+    workers: int | None,
+) -> Recoder:
+    chosen, count = pick_device(device), worker_count(workers)
+    old, new = (store.compressor(name).to(chosen) for name in (source, target))
+    videos = None
+    if dataset:
+        found = find_examples(dataset, root)
+        videos = found, stack.enter_context(DecoderPool(store.settings, count))
+    runner = stack.enter_context(ModelRunner(chosen, count, store.settings))
+    return Recoder(store, old, new, runner, videos)
