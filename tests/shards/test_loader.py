@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import vcodes
 from tests.shards import stores
 from tests.shards.stores import assert_true_to, clips_of, ids, shard
-from vcodes.shards.checksums import first_mismatch
+from vcodes.shards.checksums import first_mismatch, group_checksums
 from vcodes.shards.hashing import permutation, permutations
 
 
@@ -64,10 +64,10 @@ def test_orders_are_uniform_and_never_change():
 def test_a_batch_checksum_finds_the_clip_that_single_ones_find(count, size, data):
     codes = np.random.default_rng(count).integers(256, size=(count, size), dtype=np.uint8)
     checksums = np.array([crc32c(code.tobytes()) for code in codes])
-    assert first_mismatch(codes, checksums) is None
+    assert first_mismatch(codes, group_checksums(codes), checksums) is None
     row = data.draw(st.integers(0, count - 1))
     codes[row, data.draw(st.integers(0, size - 1))] ^= data.draw(st.integers(1, 255))
-    assert first_mismatch(codes, checksums) == row
+    assert first_mismatch(codes, group_checksums(codes), checksums) == row
 
 
 @given(

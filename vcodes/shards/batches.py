@@ -44,7 +44,7 @@ class Collator:
         return batch
 
 
-def pinned(batch: Batch, device: int) -> Batch:
+def pinned(device: int, batch: Batch) -> Batch:
     # A new thread starts on GPU 0, where pinning would make a CUDA context for every rank.
     with torch.cuda.device(device):
         return {

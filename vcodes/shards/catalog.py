@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from vcodes.errors import DamageError, InputError, VcodesError
 from vcodes.recipe import Location
-from vcodes.shards.checksums import first_mismatch
+from vcodes.shards.checksums import first_mismatch, group_checksums
 from vcodes.shards.index import read_records, read_rows
 from vcodes.shards.manifest import REMEDY, Tar, gone, locate, read_checked
 from vcodes.shards.selection import Names, Selection, chosen_splits, listing, several
@@ -76,8 +76,9 @@ class Catalog:
         size = self.version.code_bytes
         return np.ndarray((len(data) - size + 1, size), np.uint8, data, strides=(1, 1))[offsets]
 
-    def check(self, rows: np.ndarray, codes: np.ndarray) -> None:
-        wrong = first_mismatch(codes, self.records["codes_checksum"][rows])
+    def check(self, rows: np.ndarray, codes: np.ndarray, found: list[int] | None = None) -> None:
+        found = found or group_checksums(codes)
+        wrong = first_mismatch(codes, found, self.records["codes_checksum"][rows])
         if wrong is not None:
             raise self.damage(rows[wrong], "fails its checksum")
 

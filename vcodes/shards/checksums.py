@@ -9,18 +9,21 @@ from google_crc32c import value as crc32c
 GROUP = 512
 
 
-def first_mismatch(codes: np.ndarray, checksums: np.ndarray) -> int | None:
-    """The first row of `codes`, uint8 (clips, bytes), whose CRC32C is not the one given.
+def group_checksums(codes: np.ndarray) -> list[int]:
+    """The CRC32C of each `GROUP` rows of `codes`, uint8 (clips, bytes), laid end to end."""
+    return [crc32c(codes[start : start + GROUP]) for start in range(0, len(codes), GROUP)]
 
-    A CRC is linear, so that of many clips end to end follows from their own. One call for all
-    of them spares a call for each, and is long enough to let other threads run.
+
+def first_mismatch(codes: np.ndarray, found: list[int], checksums: np.ndarray) -> int | None:
+    """The first row of `codes` whose CRC32C is not the one given. `found` is `group_checksums`.
+
+    A CRC is linear, so that of a group follows from those of its clips, which spares a call each.
     """
     table, places = _shifts(codes.shape[1])
     checksums = np.ascontiguousarray(checksums, "<u4")
-    for start in range(0, len(codes), GROUP):
+    for start, checksum in zip(range(0, len(codes), GROUP), found, strict=True):
         group = checksums[start : start + GROUP].view(np.uint8)
-        expected = np.bitwise_xor.reduce(table.take(places[-len(group) :] + group))
-        if crc32c(codes[start : start + GROUP]) != expected:
+        if checksum != np.bitwise_xor.reduce(table.take(places[-len(group) :] + group)):
             return next(row for row in range(len(codes)) if crc32c(codes[row]) != checksums[row])
     return None
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
-from functools import cached_property
-from itertools import chain
+from functools import cached_property, partial
 from operator import index
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
@@ -18,7 +16,7 @@ from vcodes.shards.catalog import Catalog
 from vcodes.shards.passes import Passes
 from vcodes.shards.prefetch import prefetched
 from vcodes.shards.ranks import Ranks, given_ranks, group_ranks, lone_rank
-from vcodes.shards.reader import Reader
+from vcodes.shards.reader import Reader, Share
 from vcodes.shards.resume import State, identity, require_same
 from vcodes.shards.sampling import Runs, Sampler, Sampling
 from vcodes.shards.selection import Names, NamesOrNumbers, numbers, select, several
@@ -28,10 +26,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from vcodes.compressors import Compressor
-
-THREADS = 2
-READ_BYTES = 4 * 2**20
-MOST_TOGETHER = 8
 
 
 class Loader(IterableDataset[Batch]):
@@ -168,13 +162,6 @@ class Loader(IterableDataset[Batch]):
         return self._reader.block_steps(self._global_batch * (self._sampler.sampling.window or 1))
 
     @property
-    def _steps_together(self) -> int:
-        """Small batches are read several at once, so that threads spend less time on the GIL."""
-        sampling = self._sampler.sampling
-        size = sampling.batch_size * (sampling.window or 1) * self._catalog.version.code_bytes
-        return min(max(READ_BYTES // size, 1), MOST_TOGETHER)
-
-    @property
     def _runs(self) -> Runs | None:
         length = self._block_steps
         return Runs(self._global_batch, length) if length and self._sampler.is_plain else None
@@ -210,38 +197,21 @@ class Loader(IterableDataset[Batch]):
         order = self._sampler.order(epoch, self._runs)
         steps = range(first, len(self))
         own_steps = steps[worker.id :: worker.num_workers] if worker else steps
-        # A worker's pinned memory would not reach the main process.
-        pins = self._pin_memory and not worker and torch.cuda.is_available()
-        device = torch.cuda.current_device() if pins else None
 
-        def share(step: int) -> tuple[np.ndarray, np.ndarray]:
+        def share(step: int) -> Share:
             units, is_real = ranks.share(order[step * size : (step + 1) * size])
             return self._sampler.rows_of(units, is_real)
 
-        def make(group: range) -> list[Batch]:
-            shares = [share(step) for step in group]
-            data = read(group[0], np.concatenate([rows.reshape(-1) for rows, _ in shares]))
-            batches = []
-            for rows, valid in shares:
-                batches.append(self._collate(rows, valid, data[: rows.size]))
-                data = data[rows.size :]
-            return batches if device is None else [pinned(batch, device) for batch in batches]
-
-        # A DataLoader already reads ahead of its workers.
+        # A DataLoader reads ahead of its workers, and their pinned memory would not reach it.
         ahead = 0 if worker else self._prefetch
-        together = self._steps_together if ahead and not self._block_steps else 1
-        groups = (own_steps[at : at + together] for at in range(0, len(own_steps), together))
-        with (
-            self._reader.reading(
-                lambda step: share(step)[0].reshape(-1),
-                steps,
-                self._block_steps,
-                ranks.rank,
-                number,
-            ) as read,
-            closing(prefetched(make, groups, ahead, THREADS)) as made,
-        ):
-            for step, batch in zip(own_steps, chain.from_iterable(made), strict=True):
+        name = (ranks.rank, number)
+        read = self._reader.read(share, steps, own_steps, ahead, self._block_steps, name)
+        with closing(read):
+            batches = (self._collate(*step) for step in read)
+            if self._pin_memory and not worker and torch.cuda.is_available():
+                pin = partial(pinned, torch.cuda.current_device())
+                batches = prefetched(pin, batches, min(ahead, 2), threads=1)
+            for step, batch in zip(own_steps, batches, strict=True):
                 if not worker:
                     self._reached = (number, step + 1)
                 yield batch
@@ -286,7 +256,7 @@ def load(
         than `max_gap` seconds.
     columns: more metadata for the batch.
     prefetch: how many reads, each of a batch or a few small ones, threads keep ahead.
-    pin_memory: pin batches in those threads, if there is a GPU.
+    pin_memory: pin batches in the background, if there is a GPU.
     cache_bytes, cache_dir: the disk that remote shards may take, until the loader is dropped.
     """
     if prefetch < 0 or cache_bytes < 1:

@@ -10,6 +10,8 @@ import mmap
 import os
 import resource
 import weakref
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
@@ -22,6 +24,9 @@ ALIGNMENT = 2 * 2**20  # Lets the kernel map a file's huge pages whole.
 IOV_MAX = 1024
 LARGEST_REUSED = 31 * 2**20
 
+# Gives the unchecked codes of some rows: uint8, (rows, bytes of one code). It may be slow.
+Copy = Callable[[], np.ndarray]
+
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.mmap.restype = ctypes.c_void_p
 _libc.mmap.argtypes = [ctypes.c_void_p, ctypes.c_size_t, *[ctypes.c_int] * 3, ctypes.c_int64]
@@ -29,7 +34,9 @@ _libc.madvise.argtypes = [ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
 
 
 class MappedTars:
-    def __init__(self, catalog: Catalog) -> None:
+    """`dense` says that most clips of the tars will be read."""
+
+    def __init__(self, catalog: Catalog, dense: bool = False) -> None:
         self._catalog = catalog
         spans = -(-catalog.sizes // ALIGNMENT) * ALIGNMENT
         # Address space only. It reads as zeros until a tar is mapped over it.
@@ -42,7 +49,11 @@ class MappedTars:
         self._paths: dict[int, Path] = {}
         self._sink = TemporaryFile(buffering=0)  # noqa: SIM115
         weakref.finalize(self, self._sink.close)
-        self._disk_reads = -1
+        # A page fault also reads the pages around it, which is the quickest way to warm tars that
+        # all fit in memory. It may read their size once: if that is not enough, they do not fit.
+        fits = dense and spans.sum() < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4
+        self._allowance = int(spans.sum()) // 512 if fits else -1
+        self._process, self._disk_blocks = 0, 0
         # Once a block this large has been freed, glibc reuses the memory of freed batches instead
         # of taking fresh pages for each: see M_MMAP_THRESHOLD in mallopt(3).
         np.empty(LARGEST_REUSED, np.uint8)
@@ -61,17 +72,15 @@ class MappedTars:
             os.close(descriptor)
         self._paths[number] = path
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        """The checked codes of `rows`: uint8, (rows, bytes of one code)."""
+    def prepare(self, rows: np.ndarray) -> Copy:
         tars, offsets = self._catalog.places(rows)
-        starts = self._starts[tars] + offsets
-        size = self._catalog.version.code_bytes
         self._require_whole(list(set(tars.tolist())))
+        return partial(self._copy, self._starts[tars] + offsets)
+
+    def _copy(self, starts: np.ndarray) -> np.ndarray:
         if self._is_cold():
-            self._request(starts, size)
-        codes = self._catalog.gather(self._bytes, starts)
-        self._catalog.check(rows, codes)
-        return codes
+            self._request(starts, self._catalog.version.code_bytes)
+        return self._catalog.gather(self._bytes, starts)
 
     def _require_whole(self, tars: list[int]) -> None:
         """Touching a page that was cut from a mapped file kills the process. A system call that
@@ -94,13 +103,20 @@ class MappedTars:
             return False
 
     def _is_cold(self) -> bool:
-        """Whether this process has read from a disk since the last batch."""
-        usage = resource.getrusage(resource.RUSAGE_SELF)
-        before, self._disk_reads = self._disk_reads, usage.ru_inblock + usage.ru_majflt
-        return before != self._disk_reads
+        """Whether this process has read from a disk since the last batch, beyond its allowance."""
+        if self._process != os.getpid():  # A forked process counts from zero.
+            self._process, self._disk_blocks = os.getpid(), _blocks_read() + self._allowance
+        before, now = self._disk_blocks, _blocks_read()
+        self._disk_blocks = max(before, now)
+        return now > before
 
     def _request(self, starts: np.ndarray, size: int) -> None:
         """Ask for all pages at once. Faults would fetch them in turn, and many others with them."""
         for start in np.sort(starts).tolist():
             lead = start % mmap.PAGESIZE
             _libc.madvise(self._address + start - lead, lead + size, mmap.MADV_WILLNEED)
+
+
+def _blocks_read() -> int:
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_inblock + usage.ru_majflt  # Not every file system counts its blocks.

@@ -67,10 +67,9 @@ def _stage_tar(files: Files, version: Version, stem: str, clips: Clips) -> Writt
     records["row_checksum"] = table[ROW_CHECKSUM]
     texts = table[JSON].to_pylist()
     data, bounds = build_tar(version, records["clip_id"], records["label"], texts, clips.codes)
-    view = data.data
     records["block"] = bounds[:-1]
     records["sample_checksum"] = [
-        crc32c(view[start:stop]) for start, stop in pairwise((bounds * BLOCK).tolist())
+        crc32c(data[start:stop]) for start, stop in pairwise((bounds * BLOCK).tolist())
     ]
-    file = stage(files, stem, "tar", view)
+    file = stage(files, stem, "tar", data)
     return Tar(**dict(file), clips=len(table)), records, visible(table)

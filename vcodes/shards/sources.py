@@ -6,14 +6,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from io import FileIO
 from pathlib import Path
-from threading import Lock
 
 import numpy as np
 
 from vcodes.errors import DamageError
 from vcodes.shards.catalog import Catalog
 from vcodes.shards.manifest import read_listed
-from vcodes.shards.mapped import MappedTars
+from vcodes.shards.mapped import Copy, MappedTars
 from vcodes.shards.retry import retried
 from vcodes.store.files import Files
 
@@ -21,8 +20,8 @@ DOWNLOADS = 8
 
 
 class LocalTars:
-    def __init__(self, catalog: Catalog) -> None:
-        self._tars = MappedTars(catalog)
+    def __init__(self, catalog: Catalog, rows: np.ndarray) -> None:
+        self._tars = MappedTars(catalog, dense=2 * len(rows) > len(catalog.records))
         self._damage: DamageError | None = None
         files = Files(catalog.url)
         try:
@@ -37,10 +36,10 @@ class LocalTars:
                 return self._tars.add(number, Path(str(files.local_path(place))))
         raise catalog.missing(number)
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
+    def prepare(self, rows: np.ndarray) -> Copy:
         if self._damage:
             raise self._damage
-        return self._tars.read(rows)
+        return self._tars.prepare(rows)
 
 
 class CachedTars:
@@ -52,18 +51,20 @@ class CachedTars:
         self._tars = MappedTars(catalog)
         self._pool = ThreadPoolExecutor(DOWNLOADS)
         self._fetches: dict[int, Future[None]] = {}
-        self._starting = Lock()
 
-    def read(self, rows: np.ndarray) -> np.ndarray:
+    def prepare(self, rows: np.ndarray) -> Copy:
         needed = np.unique(self._catalog.places(rows)[0]).tolist()
-        with self._starting:
-            for number in needed:
-                fetch = self._fetches.get(number)
-                if fetch is None or (fetch.done() and fetch.exception()):
-                    self._fetches[number] = self._pool.submit(self._fetch, number)
         for number in needed:
-            self._fetches[number].result()
-        return self._tars.read(rows)
+            fetch = self._fetches.get(number)
+            if fetch is None or (fetch.done() and fetch.exception()):
+                self._fetches[number] = self._pool.submit(self._fetch, number)
+
+        def copy() -> np.ndarray:
+            for number in needed:
+                self._fetches[number].result()
+            return self._tars.prepare(rows)()
+
+        return copy
 
     def _fetch(self, number: int) -> None:
         path = self._folder / f"{number}.tar"

@@ -11,6 +11,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
 from google_crc32c import value as crc32c
 
 from vcodes.errors import ConflictError, InputError
@@ -41,11 +42,11 @@ def sole_writer(files: Files) -> Iterator[None]:
         os.close(descriptor)
 
 
-def stage(files: Files, stem: str, suffix: str, data: bytes | memoryview) -> File:
+def stage(files: Files, stem: str, suffix: str, data: bytes | np.ndarray) -> File:
     """Write a file under a name that its content fixes, unseen by readers for now."""
     checksum = crc32c(data)
     file = File(path=f"{stem}-{checksum:08x}.{suffix}", size=len(data), checksum=checksum)
-    files.write(file.staged, data)
+    files.write(file.staged, memoryview(data))
     return file
 
 

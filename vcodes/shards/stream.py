@@ -65,7 +65,6 @@ class BlockStream:
         size = self._catalog.version.code_bytes
         offset = step % self._length * self._step_bytes
         codes = np.fromfile(path, np.uint8, len(rows) * size, offset=offset).reshape(-1, size)
-        self._catalog.check(rows, codes)
         with locked(path.with_suffix(".reads")) as tally:
             tally.write(b".")
             if tally.tell() == len(self._steps_of(block)):

@@ -96,7 +96,7 @@ def _inspect(files: Files, file: File) -> tuple[bytes, str | None]:
 def _harmed(tar: Tar, data: bytes, records: np.ndarray) -> np.ndarray:
     starts = (records["block"].astype(np.int64) * BLOCK).tolist()
     stops = [*starts[1:], tar.size - END_BLOCKS * BLOCK]
-    view = memoryview(data)
+    view = np.frombuffer(data, np.uint8)
     found = [crc32c(view[start:stop]) for start, stop in zip(starts, stops, strict=True)]
     return records["clip_id"][records["sample_checksum"] != found]
 
