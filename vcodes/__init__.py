@@ -7,7 +7,9 @@ from vcodes.errors import ConflictError, DamageError, InputError, VcodesError, V
 
 if TYPE_CHECKING:
     from vcodes.compressors import Compressor
+    from vcodes.compressors.augmenter import Views
     from vcodes.jobs.encode import encode
+    from vcodes.jobs.importing import import_tokens
     from vcodes.jobs.refresh import refresh
     from vcodes.jobs.train import train
     from vcodes.shards.evaluator import Evaluator
@@ -23,8 +25,10 @@ _LAZY = {
     "Compressor": "compressors:Compressor",
     "Evaluator": "shards.evaluator:Evaluator",
     "Store": "store:Store",
+    "Views": "compressors.augmenter:Views",
     "create": "store:create_store",
     "encode": "jobs.encode:encode",
+    "import_tokens": "jobs.importing:import_tokens",
     "load": "shards.loader:load",
     "open": "store:open_store",
     "read_clips": "video:read_clips",
@@ -42,8 +46,10 @@ __all__ = [
     "Store",
     "VcodesError",
     "VideoError",
+    "Views",
     "create",
     "encode",
+    "import_tokens",
     "load",
     "open",
     "read_clips",

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from tests.video.painted import SETTINGS, SIZE, number_on, numbers, on_screen, steady, write
 from vcodes.errors import InputError, VideoError
 from vcodes.recipe import ClipSettings
-from vcodes.video import Source, Span, cut, movie, packets, probe, read_clips
+from vcodes.video import Crop, Source, Span, cut, movie, packets, probe, read_clips
 from vcodes.video.cutting import loose_clips
 from vcodes.video.pictures import Scaler
 
@@ -71,7 +71,7 @@ def videos(tmp_path_factory):
             recipe = {"times": steady(int(SECONDS * rate), rate)} | STREAMS[name]
             path = write(folder / name, **recipe)
             times = [float(time - recipe["times"][0]) for time in recipe["times"]]
-            scale = Scaler(SIZE)
+            scale = Scaler(SIZE, Crop())
             with av.open(path) as container:
                 pixels = [scale(frame, 1.0) for frame in container.decode(video=0)]
             assert [number_on(frame) for frame in pixels] == list(range(len(times)))

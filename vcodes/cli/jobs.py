@@ -88,6 +88,9 @@ def train(
     seconds: Annotated[float | None, Option(help="Train for this long instead.")] = None,
     batch_size: Annotated[int | None, Option(help="New clips in a step.")] = None,
     learning_rate: Annotated[float | None, Option(help="Adam's highest rate.")] = None,
+    augmenter: Annotated[
+        bool, Option("--augmenter", help="Then train a network that flips and crops codes.")
+    ] = False,
     device: shared.Device = "auto",
     workers: shared.Workers = None,
     as_json: shared.Json = False,
@@ -111,6 +114,7 @@ def train(
         seconds=seconds,
         batch_size=batch_size,
         learning_rate=learning_rate,
+        augmenter=augmenter,
         device=device,
         workers=workers,
     )
@@ -165,6 +169,38 @@ def refresh(
     return show(result, as_json)
 
 
+@app.command("import")
+def import_tokens(
+    layout: Annotated[str, Option(help="npy, commavq or 1x.")],
+    root: Annotated[str, Option(help="The file or folder of tokens.")],
+    store: shared.StoreUrl = None,
+    version: Annotated[str, Option(help="The name for their tokenizer.")] = "v1",
+    compressor: Annotated[str | None, Option(help="Its plug-in, or a recipe for that.")] = None,
+    vocabulary: Annotated[int | None, Option(help="How many different tokens it has.")] = None,
+    axes: Annotated[str | None, Option(help="Of each array: thw, thwm, nthw or nthwm.")] = None,
+    split: Annotated[str | None, Option(help="Put them all in this split.")] = None,
+    size: shared.Size = None,
+    frames: shared.Frames = None,
+    fps: shared.Fps = None,
+    as_json: shared.Json = False,
+) -> None:
+    """Bring in tokens that another tool made."""
+    result = vcodes.import_tokens(
+        layout,
+        root,
+        store,
+        version=version,
+        compressor=compressor,
+        vocabulary=vocabulary,
+        axes=axes,
+        split=split,
+        size=size,
+        frames=frames,
+        fps=fps,
+    )
+    show(result, as_json)
+
+
 @app.command()
 def shard(
     out: Annotated[str, Option(help="The folder or URL to write.")] = "shards",
@@ -199,7 +235,7 @@ def demo(
     out: Annotated[str, Option(help="The folder to work in.")] = "vcodes-demo",
     store: Annotated[str | None, Option(help="[default: <out>/codes.zarr]")] = None,
 ) -> None:
-    """Draw a small labelled video set, and take it through the main job."""
+    """Take a few drawn videos through the main job."""
     from vcodes.jobs.demo import run_demo
 
     for line in run_demo(out, store):

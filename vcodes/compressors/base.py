@@ -9,6 +9,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
+from vcodes.compressors.augmenter import Augmenter, Views
 from vcodes.errors import InputError
 from vcodes.recipe import ClipSettings, Settings
 
@@ -23,7 +24,7 @@ class Compressor(nn.Module, ABC):
     check and convert their arguments.
     """
 
-    architecture: ClassVar[str]
+    architecture: ClassVar[str] = ""
     Config: ClassVar[type[Settings]] = Settings
     vocabulary: int
     has_closed_form = False  # whether `fit` alone makes it useful
@@ -34,6 +35,7 @@ class Compressor(nn.Module, ABC):
         super().__init__()
         self.config = config
         self.clips = clips
+        self.augmenter: Augmenter | None = None
 
     @abstractmethod
     def code_shape(self, clips: ClipSettings) -> tuple[int, int, int, int]:
@@ -44,7 +46,7 @@ class Compressor(nn.Module, ABC):
 
     @abstractmethod
     def _decode(self, codes: Tensor) -> Tensor:
-        """int64 codes to new float pixels from 0 to 255, not yet rounded, clamped or cropped."""
+        """int64 codes to new float pixels from 0 to 255, not yet rounded or clamped."""
 
     @abstractmethod
     def _embed(self, codes: Tensor) -> Tensor: ...
@@ -56,8 +58,8 @@ class Compressor(nn.Module, ABC):
         """What gradient training minimises on a batch of clips."""
         raise InputError(f"the {self.architecture} compressor has no `loss`, so it cannot train")
 
-    def after_step(self) -> None:
-        """Update what the optimiser does not. Under `torchrun`, every rank calls it in step."""
+    def after_step(self, shared: bool = False) -> None:
+        """Update what the optimiser does not. If `shared`, all ranks call it together."""
 
     def description(self) -> dict[str, Any]:
         """What a store keeps to build this architecture again."""
@@ -83,15 +85,24 @@ class Compressor(nn.Module, ABC):
 
     @torch.no_grad()
     def decode(self, codes: Tensor | ArrayLike) -> Tensor:
-        codes = self._as_codes(codes)
-        pixels = self._decode(codes)
-        if codes.shape[1:] == self.code_shape(self.clips):
-            pixels = pixels[:, : self.clips.frames, : self.clips.size, : self.clips.size]
+        pixels = self._decode(self._as_codes(codes))
         return pixels.round_().clamp_(0, 255).to(torch.uint8).contiguous()
 
     def embed(self, codes: Tensor | ArrayLike) -> Tensor:
         """Float features `(B, C, t, h, w)` for a classifier."""
         return self._embed(self._as_codes(codes))
+
+    def augment(self, embedded: Tensor, views: Views | None = None) -> Tensor:
+        """Flip and crop the output of `embed`, by default at random."""
+        if self.augmenter is None:
+            raise InputError("this version has no augmenter; `vcodes train --augmenter` makes one")
+        with torch.no_grad():
+            return self.augmenter(embedded, views)
+
+    def add_augmenter(self, channels: int) -> None:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            self.augmenter = Augmenter(channels).to(self.device)
 
     @staticmethod
     def _padded(pixels: Tensor, frames: int, side: int) -> Tensor:
@@ -101,6 +112,12 @@ class Compressor(nn.Module, ABC):
                 places = torch.arange(size + -size % step, device=pixels.device)
                 pixels = pixels.index_select(axis, places.clamp(max=size - 1))
         return pixels
+
+    def _cropped(self, pixels: Tensor, codes: Tensor) -> Tensor:
+        """Takes off what `_padded` added, if these are codes of this compressor's own clips."""
+        if codes.shape[1:] != self.code_shape(self.clips):
+            return pixels
+        return pixels[:, : self.clips.frames, : self.clips.size, : self.clips.size]
 
     def _as_pixels(self, pixels: Tensor | ArrayLike) -> Tensor:
         pixels = _as_tensor(pixels)

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 
 from vcodes.compressors.bands import BandQuantiser
 from vcodes.compressors.base import Compressor, Transcoder
+from vcodes.compressors.variety import altered, window
 from vcodes.recipe import ClipSettings, Settings
 
 _GREY = 128
@@ -87,11 +88,10 @@ class TubeCodec(Compressor):
         device = self.device
         self.cpu()  # where sums are repeatable
         side = _FIT_SIDE * self.config.patch
-        clips = [_window(clip, side) for b in batches for clip in self._as_pixels(b).split(1)]
-        # Altered copies keep a small first sample from narrowing what later videos can use.
-        clips += map(_altered, list(islice(cycle(clips), max(_FIT_CLIPS - len(clips), 0))))
+        clips = [window(clip, side).clone() for batch in batches for clip in self._as_pixels(batch)]
+        clips += map(altered, list(islice(cycle(clips), max(_FIT_CLIPS - len(clips), 0))))
         self._fit_basis(clips)
-        coefficients = torch.cat([self._analyse(clip).flatten(1, 3) for clip in clips])
+        coefficients = torch.cat([self._analyse(clip[None]).flatten(1, 3) for clip in clips])
         strength = torch.linalg.vector_norm(coefficients, 1, dim=(0, 1))
         self.order.copy_(strength.argsort(descending=True, stable=True)[: len(self.order)])
         bands = self._to_bands(coefficients)
@@ -139,7 +139,7 @@ class TubeCodec(Compressor):
         values = F.linear(courses, self.basis, self.basis.new_full((len(self.basis),), _GREY))
         tubes = values.unflatten(-1, (self.config.patch, -1))
         frames = tubes.permute(0, 1, 4, 2, 5, 3, 6).flatten(5).flatten(3, 4).flatten(1, 2)
-        return frames.unflatten(-1, (-1, 3))
+        return self._cropped(frames.unflatten(-1, (-1, 3)), codes)
 
     @torch.no_grad()
     def _embed(self, codes: Tensor) -> Tensor:
@@ -202,7 +202,7 @@ class TubeCodec(Compressor):
         stride = sum(clip.numel() for clip in clips) // values // _FIT_PATCHES | 1
         moments = torch.eye(values, dtype=torch.float64)
         for clip in clips:
-            patches = self._patches(clip).reshape(-1, values)[::stride].float() - _GREY
+            patches = self._patches(clip[None]).reshape(-1, values)[::stride].float() - _GREY
             moments += patches.T @ patches
         self.basis.copy_(torch.linalg.eigh(moments)[1].flip(1)[:, : self.components])
 
@@ -211,17 +211,3 @@ def _cosines(length: int) -> Tensor:
     """The orthonormal DCT-II, a row for each frequency."""
     steps = torch.arange(length, dtype=torch.float64)
     return F.normalize(torch.cos(math.pi * steps[:, None] * (steps + 0.5) / length)).float()
-
-
-def _window(clip: Tensor, side: int) -> Tensor:
-    top, left = (int(torch.randint(max(size - side, 0) + 1, ())) for size in clip.shape[2:4])
-    return clip[:, :, top : top + side, left : left + side].clone()
-
-
-def _altered(clip: Tensor) -> Tensor:
-    """The clip in other colours, perhaps mirrored, reversed or on its side."""
-    invert, reverse, mirror, turn = (torch.rand(4) < 0.5).tolist()
-    clip = torch.stack([clip[..., channel] for channel in torch.randperm(3).tolist()], -1)
-    clip = clip.flip([1] * reverse + [3] * mirror)
-    clip = clip.transpose(2, 3) if turn and clip.shape[2] == clip.shape[3] else clip
-    return 255 - clip if invert else clip

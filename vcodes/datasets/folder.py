@@ -33,8 +33,11 @@ class FolderRecipe(Recipe):
             notes.append(
                 f"Ignored {counted(len(ignored), 'file')} not named as video: {some(ignored)}."
             )
+        return self.arrange(root, listing.videos, notes)
 
-        folders = {tuple(path.split("/")[:-1]) for path in listing.videos}
+    def arrange(self, root: Root, paths: list[str], notes: list[str]) -> Annotations:
+        """Give each file the split and class that its folders name."""
+        folders = {tuple(path.split("/")[:-1]) for path in paths}
         layout = _layout(root, folders) if self.layout == "auto" else self.layout
         # With `--root ucf10/test`, only the root's own name says that these must not train.
         named = known_split(root.name) if self.layout == "auto" else None
@@ -45,7 +48,7 @@ class FolderRecipe(Recipe):
         places = {"/".join(parts): _place(root, parts, layout, named) for parts in folders}
 
         rows, loose = [], []
-        for path in listing.videos:
+        for path in paths:
             folder, _, name = path.rpartition("/")
             if (place := places[folder]) is None:
                 loose.append(path)

@@ -2,8 +2,9 @@
 
 import json
 from contextlib import suppress
+from copy import copy
 from hashlib import sha256
-from typing import Any
+from typing import Any, Self
 
 import safetensors.torch
 import torch
@@ -11,6 +12,8 @@ from torch import nn
 
 from vcodes.store.files import Files
 from vcodes.store.log import prepare_folder
+
+_AUGMENTER = ".augmenter"
 
 
 class Checkpoint:
@@ -20,6 +23,11 @@ class Checkpoint:
         self.files = files
         self.path = f"training/{version}.checkpoint"
         self._request = json.dumps(request, sort_keys=True).encode()
+
+    def for_augmenter(self) -> Self:
+        other = copy(self)
+        other.path += _AUGMENTER
+        return other
 
     def save(self, model: nn.Module, optimiser: torch.optim.Optimizer, place: Any) -> None:
         tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
@@ -50,6 +58,7 @@ class Checkpoint:
         return place
 
     def discard(self) -> None:
+        self.files.delete(self.path + _AUGMENTER)
         self.files.delete(self.path)
 
     def _digest(self, data: bytes) -> bytes:

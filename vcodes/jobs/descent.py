@@ -11,13 +11,14 @@ import torch
 from tqdm import tqdm
 
 from vcodes.compressors import Compressor
+from vcodes.jobs.augmenting import AugmenterLesson
 from vcodes.jobs.checkpoints import Checkpoint
 from vcodes.jobs.ranks import Ranks
 from vcodes.jobs.replay import Replay
 from vcodes.jobs.windows import Clips, Windows
 
 CHECKPOINT_SECONDS = 60.0
-_WARM_UP_STEPS = 10
+_WARM_UP_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Descent:
 
     def __init__(
         self,
-        model: Compressor,
+        model: Compressor | AugmenterLesson,
         windows: Windows | None,
         replay: Replay | None,
         schedule: Schedule,
@@ -149,7 +150,7 @@ class Descent:
             self.ranks.add_gradients(self.model.parameters())
             torch.nn.utils.clip_grad_norm_(self.model.parameters(), 1.0)
             self.optimiser.step()
-            self.model.after_step()
+            self.model.after_step(shared=self.ranks.size > 1)
         place.step += 1
         return total
 

@@ -107,7 +107,9 @@ def provenance(dataset: Dataset, examples: pd.DataFrame) -> dict[str, Any]:
     return {"dataset": dataset.name, "split": TRAIN, "tasks": tasks, "examples": len(examples)}
 
 
-def measure(model: Compressor, clips: Clips, split: str) -> Quality:
+def measure(model: Compressor, clips: Clips, split: str) -> Quality | None:
+    if not clips:
+        return None
     scores, used = [], set()
     for clip in clips:
         pixels = torch.from_numpy(clip.pixels[None])

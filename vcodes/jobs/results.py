@@ -68,6 +68,7 @@ class TrainResult:
     seconds: float = 0.0
     quality: Quality | None = None
     quality_before: Quality | None = None
+    augmenter_error: float | None = None  # as a share of the error of moving the grid
     skipped: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -80,6 +81,10 @@ class TrainResult:
         ]
         if self.quality and self.quality_before:
             lines.append(f"{self.quality}; it began at {self.quality_before.psnr:.2f} dB.")
+        if self.augmenter_error is not None:
+            lines.append(
+                f"The augmenter errs {self.augmenter_error:.0%} as much as moving the grid."
+            )
         return "\n".join([*lines, *by_reason("Skipped", self.skipped), *self.notes])
 
 

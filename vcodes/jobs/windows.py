@@ -9,7 +9,7 @@ import pandas as pd
 
 from vcodes.jobs.sources import or_none
 from vcodes.recipe import ClipSettings
-from vcodes.video import Clip, DecoderPool, Done, Source, Span
+from vcodes.video import Clip, Crop, DecoderPool, Done, Source, Span
 
 Clips = list[Clip[np.ndarray]]
 _WINDOWS_PER_WORKER = 16  # bounds what piles up behind a slow file
@@ -85,4 +85,13 @@ class Windows:
     def _source(self, row: int, number: int) -> Source:
         example = self.rows[row]
         span = Span(self._start(row, number), np.fmin(self._start(row, number + 1), example.stop))
-        return Source(example.source, (span,), or_none(example.frame_rate))
+        return Source(example.source, (span,), or_none(example.frame_rate), self._crop(row, number))
+
+    def _crop(self, row: int, number: int) -> Crop:
+        """CRAM's: the short side scaled to between 256 and 340, a random 224 square, a flip."""
+        if not self.augment:
+            return Crop()
+        zoom, across, down, flip = (
+            np.random.default_rng([*self.seed, row, number]).random(4).tolist()
+        )
+        return Crop(224 / (256 + 84 * zoom), across, down, flip < 0.5)

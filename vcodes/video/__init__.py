@@ -1,6 +1,6 @@
 """Files to clips of pixels. `docs/video.md` describes the behaviour."""
 
-from vcodes.video.clips import Clip, Source, Span
+from vcodes.video.clips import Clip, Crop, Source, Span
 from vcodes.video.cutting import cut, probe, read_clips
 from vcodes.video.files import fingerprint
 from vcodes.video.pool import DecoderPool
@@ -9,6 +9,7 @@ from vcodes.video.writing import write_video
 
 __all__ = [
     "Clip",
+    "Crop",
     "DecoderPool",
     "Done",
     "Source",

@@ -26,6 +26,16 @@ class Span:
 
 
 @dataclass(frozen=True, slots=True)
+class Crop:
+    """A square of the frame: its `side` as a share of the short side, and its place from 0 to 1."""
+
+    side: float = 1.0
+    across: float = 0.5
+    down: float = 0.5
+    mirror: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class Source:
     """A video, an image, a folder or tar of frames, or a folder of chunks named by start second.
 
@@ -36,6 +46,7 @@ class Source:
     url: str
     spans: tuple[Span, ...] = (Span(),)
     frame_rate: float | None = None
+    crop: Crop = Crop()
 
     def __post_init__(self) -> None:
         if self.frame_rate is not None and not 0 < self.frame_rate < inf:

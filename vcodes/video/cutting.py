@@ -76,7 +76,7 @@ def loose_clips(
 ) -> Iterator[Clip[list[np.ndarray]]]:
     """Clips as lists of frames, which overlapping spans share and the caller copies just once."""
     schedule = Schedule(source.spans, fps)
-    scale = Scaler(size)
+    scale = Scaler(size, source.crop)
     unfinished: dict[int, _Span] = {}
     shown = Picture(0.0, None)
     with open_reader(source, fps, effort) as reader:

@@ -8,6 +8,7 @@ import numpy as np
 from av.video.reformatter import ColorPrimaries, ColorTrc
 
 from vcodes.errors import VideoError
+from vcodes.video.clips import Crop
 from vcodes.video.filters import FilterChain
 from vcodes.video.hdr import HDR_TRANSFERS, ToneMapper
 
@@ -37,8 +38,8 @@ def refuse_too_large(width: int, height: int) -> None:
 class Scaler:
     """Crops, scales, converts and turns frames, whose size or format may change midway."""
 
-    def __init__(self, size: int) -> None:
-        self._size = size
+    def __init__(self, size: int, crop: Crop) -> None:
+        self._size, self._crop = size, crop
         self._traits: tuple[object, ...] = ()
 
     def __call__(self, frame: av.VideoFrame, pixel_aspect: float) -> np.ndarray:
@@ -57,9 +58,10 @@ class Scaler:
                 )
             hdr = frame.color_trc in HDR_TRANSFERS
             filters = [
-                _centre_square(frame, pixel_aspect),
+                _square(frame, pixel_aspect, self._crop),
                 *_to_rgb(frame, self._size, "rgb48le" if hdr else "rgb24"),
                 *_upright(frame),
+                *(["hflip"] if self._crop.mirror else []),
             ]
             self._filters = FilterChain(frame, filters)
             self._tone_map = ToneMapper(frame, self._size) if hdr else None
@@ -70,12 +72,12 @@ class Scaler:
         return self._tone_map(pixels) if self._tone_map else pixels
 
 
-def _centre_square(frame: av.VideoFrame, pixel_aspect: float) -> str:
-    # It is the same square however the picture is turned, so cropping can come first, where it
+def _square(frame: av.VideoFrame, pixel_aspect: float, crop: Crop) -> str:
+    # The centre square is the same however the picture is turned, so cropping comes first, where it
     # spares the scaler work, and turning last, where the picture is small.
-    width = max(1, min(frame.width, round(frame.height / pixel_aspect)))
-    height = max(1, min(frame.height, round(frame.width * pixel_aspect)))
-    return f"crop={width}:{height}:exact=1"
+    width = max(1, round(crop.side * min(frame.width, frame.height / pixel_aspect)))
+    height = max(1, round(crop.side * min(frame.height, frame.width * pixel_aspect)))
+    return f"crop={width}:{height}:(iw-ow)*{crop.across:f}:(ih-oh)*{crop.down:f}:exact=1"
 
 
 def _to_rgb(frame: av.VideoFrame, size: int, rgb: str) -> list[str]:
