@@ -69,7 +69,7 @@ def compare(title, readers, folder, store, measure):
 def prepared(readers, folder, size, clips, compressible=False):
     store = filled_store(folder / "codes.zarr", size, clips, compressible)
     for reader in readers:
-        if not (folder / reader.folder).exists():
+        if isinstance(reader, Vcodes) or not (folder / reader.folder).exists():
             reader.write(store, folder / reader.folder)
     return store
 
@@ -90,7 +90,7 @@ def main():
         readers = [WebDataset(), Vcodes()]
         store = prepared(readers, args.folder, "25kB", int(args.huge * 1e9 / 27_648), True)
         # Long enough for memory to fill, so that pages must be reclaimed.
-        compare("huge", readers, args.folder, store, partial(cold, seconds=45))
+        compare("huge", readers, args.folder, store, partial(cold, seconds=30))
         return
     for size in args.sizes:
         store = prepared(READERS, args.folder / size, size, CLIPS[size])

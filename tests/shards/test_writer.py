@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 import vcodes
 from tests.shards import stores
 from tests.shards.stores import add_videos, clips_of, contents, ids, samples, shard, tars
+from vcodes.compressors.tokens import ImportedTokens, TokensConfig
 from vcodes.shards import parts, shuffle
 from vcodes.shards.status import describe_shards, is_shard_folder, shards_behind
 from vcodes.shards.tar import build_tar
@@ -247,18 +248,10 @@ def test_describing_and_writing_import_no_torch(own_store, tmp_path):
     assert subprocess.check_output(command, text=True) == "280\n"
 
 
-class Wide(vcodes.Compressor):
-    architecture = "wide"
-    _encode = _decode = _embed = None
-
-    def code_shape(self, clips):
-        return (1, 2, 3, 5)
-
-
 @pytest.mark.parametrize("vocabulary", [2**16, 2**18])
 def test_wide_codes_arrive_as_int32(tmp_path, vocabulary):
-    model = Wide(Wide.Config(), stores.SETTINGS)
-    model.vocabulary = vocabulary
+    config = TokensConfig(tokenizer="wide", code_shape=(1, 2, 3, 5), vocabulary=vocabulary)
+    model = ImportedTokens(config, stores.SETTINGS)
     store = stores.new_store(tmp_path / "codes.zarr", model)
     add_videos(store, range(8))
     shard(store, tmp_path / "shards")

@@ -11,9 +11,10 @@ from vcodes.recipe import Location
 from vcodes.shards.checksums import first_mismatch, group_checksums
 from vcodes.shards.index import read_records, read_rows
 from vcodes.shards.manifest import REMEDY, Tar, gone, locate, read_checked
-from vcodes.shards.selection import Names, Selection, chosen_splits, listing, several
+from vcodes.shards.selection import Names, Selection, chosen_splits, listing
 from vcodes.shards.tar import BLOCK, CODES_AT
 from vcodes.store.files import Files
+from vcodes.wording import several
 
 
 class Catalog:

@@ -19,8 +19,9 @@ from vcodes.shards.ranks import Ranks, given_ranks, group_ranks, lone_rank
 from vcodes.shards.reader import Reader, Share
 from vcodes.shards.resume import State, identity, require_same
 from vcodes.shards.sampling import Runs, Sampler, Sampling
-from vcodes.shards.selection import Names, NamesOrNumbers, numbers, select, several
+from vcodes.shards.selection import Names, NamesOrNumbers, numbers, select
 from vcodes.store.versions import unpack
+from vcodes.wording import several
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from vcodes.errors import InputError
 from vcodes.recipe import Settings
+from vcodes.wording import several, some
 
 Names = str | Iterable[str]
 NamesOrNumbers = str | int | Iterable[str | int]
@@ -50,16 +51,6 @@ def select(
     )
 
 
-def several(values: Any) -> list[Any]:
-    """One value, or many, as a list of plain Python values."""
-    values = values.tolist() if hasattr(values, "tolist") else values
-    if values is None:
-        return []
-    if isinstance(values, str) or not isinstance(values, Iterable):
-        return [values]
-    return list(values)
-
-
 def numbers(kind: str, values: NamesOrNumbers, names: Sequence[str]) -> tuple[int, ...]:
     """An integer is a number. Text is a name, or else a number as a command line gives it."""
     by_name = {name: number for number, name in enumerate(names)}
@@ -86,5 +77,4 @@ def chosen_splits(wanted: Names, present: Iterable[str], where: str) -> list[str
 
 
 def listing(values: Sequence[object], most: int = 12) -> str:
-    more = f" and {len(values) - most:,} more" if len(values) > most else ""
-    return ", ".join(map(str, values[:most])) + more if len(values) else "none"
+    return some(values, most) or "none"

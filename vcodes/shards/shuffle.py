@@ -64,7 +64,7 @@ def _write_run(scratch: IO[bytes], buckets: np.ndarray, run: Clips) -> np.ndarra
         with pa.ipc.new_stream(scratch, piece.rows.schema) as stream:
             stream.write_table(piece.rows)
         middle = scratch.tell()
-        scratch.writelines(piece.codes)
+        scratch.writelines(code.data for code in piece.codes)
         extents.append((start, middle, scratch.tell()))
     return np.array(extents)
 

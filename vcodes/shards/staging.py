@@ -46,7 +46,7 @@ def stage(files: Files, stem: str, suffix: str, data: bytes | np.ndarray) -> Fil
     """Write a file under a name that its content fixes, unseen by readers for now."""
     checksum = crc32c(data)
     file = File(path=f"{stem}-{checksum:08x}.{suffix}", size=len(data), checksum=checksum)
-    files.write(file.staged, memoryview(data))
+    files.write(file.staged, np.frombuffer(data, np.uint8).data)
     return file
 
 

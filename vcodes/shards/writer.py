@@ -13,7 +13,7 @@ from vcodes.recipe import Location, validated
 from vcodes.shards.manifest import STAGING, File, Manifest, Options, Split, read_checked
 from vcodes.shards.parts import stage_parts
 from vcodes.shards.plan import SplitPlan, plan_split
-from vcodes.shards.selection import Names, NamesOrNumbers, chosen_splits, listing, select, several
+from vcodes.shards.selection import Names, NamesOrNumbers, chosen_splits, listing, select
 from vcodes.shards.shuffle import dealt
 from vcodes.shards.staging import publish, settle, sole_writer, stage, unlisted_tars
 from vcodes.shards.status import leave_note, splits_of
@@ -21,6 +21,7 @@ from vcodes.shards.tar import least_sample_bytes
 from vcodes.store import Store, as_store
 from vcodes.store.files import Files
 from vcodes.store.versions import Version
+from vcodes.wording import counted, in_units, several
 
 SHARD_BYTES = 32 * 2**20
 
@@ -40,12 +41,13 @@ class ShardResult:
     def __str__(self) -> str:
         splits = ", ".join(f"{count:,} {name}" for name, count in self.clips.items())
         holds = (
-            f"{splits} clips of {self.version} in {self.tars:,} "
-            f"{'tar' if self.tars == 1 else 'tars'}, {tqdm.format_sizeof(self.bytes, 'B')}"
+            f"{splits} clips of {self.version} in {counted(self.tars, 'tar')}, "
+            f"{in_units(self.bytes)}"
         )
         if not self.written:
             return f"Nothing to write: {self.url} holds {holds}."
-        return f"Wrote {self.written:,} clips in {self.seconds:.1f} s. {self.url} holds {holds}."
+        wrote = f"Wrote {counted(self.written, 'clip')} in {self.seconds:.1f} s."
+        return f"{wrote} {self.url} holds {holds}."
 
 
 def shard(
