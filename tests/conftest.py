@@ -1,8 +1,11 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+import vcodes
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("seeded")
@@ -15,3 +18,32 @@ def real_data():
     if not folder:
         pytest.skip("VCODES_TEST_DATA is not set")
     return Path(folder).resolve()
+
+
+@pytest.fixture
+def plug_in(monkeypatch):
+    """Puts a package with the entry point `toy` on the path, as installing it would."""
+    monkeypatch.syspath_prepend(Path(__file__).with_name("plugin"))
+
+
+@pytest.fixture(scope="session")
+def drawn(tmp_path_factory):
+    """12 training and 6 test videos of 64 frames, in three classes. Read only."""
+    from vcodes.jobs.demo import draw_dataset
+
+    root = tmp_path_factory.mktemp("drawn") / "videos"
+    draw_dataset(root, {"train": 4, "test": 2})
+    return root
+
+
+@pytest.fixture(scope="session")
+def encoded_once(drawn, tmp_path_factory):
+    url = tmp_path_factory.mktemp("encoded") / "codes.zarr"
+    vcodes.encode("folder", drawn, url, size=32, frames=24, tasks=3, progress=False)
+    return url
+
+
+@pytest.fixture
+def encoded(encoded_once, tmp_path):
+    """The drawn videos at 32 px, in three tasks. Each has clips of 24, 24 and 16 frames."""
+    return Path(shutil.copytree(encoded_once, tmp_path / "codes.zarr"))

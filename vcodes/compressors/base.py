@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from vcodes.compressors.augmenter import Augmenter, Views
 from vcodes.errors import InputError
+from vcodes.memory import reuse_large_blocks
 from vcodes.recipe import ClipSettings, Settings
 
 Transcoder = Callable[[Tensor], Tensor]
@@ -27,12 +28,12 @@ class Compressor(nn.Module, ABC):
     architecture: ClassVar[str] = ""
     Config: ClassVar[type[Settings]] = Settings
     vocabulary: int
-    has_closed_form = False  # whether `fit` alone makes it useful
     learning_rate = 1e-3
     batch_clips = 16
 
     def __init__(self, config: Any, clips: ClipSettings) -> None:
         super().__init__()
+        reuse_large_blocks()
         self.config = config
         self.clips = clips
         self.augmenter: Augmenter | None = None
@@ -52,11 +53,16 @@ class Compressor(nn.Module, ABC):
     def _embed(self, codes: Tensor) -> Tensor: ...
 
     def fit(self, batches: Iterable[Tensor]) -> None:
-        """Set the first weights from a sample of clips, where there is a closed form."""
+        """Set the first weights from a sample of clips. A pretrained model needs none."""
 
     def loss(self, pixels: Tensor) -> Tensor:
         """What gradient training minimises on a batch of clips."""
-        raise InputError(f"the {self.architecture} compressor has no `loss`, so it cannot train")
+        raise InputError(
+            f"the {self.architecture} compressor has no `loss`, so it takes --epochs 0"
+        )
+
+    def optimiser(self, learning_rate: float | None = None) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), learning_rate or self.learning_rate)
 
     def after_step(self, shared: bool = False) -> None:
         """Update what the optimiser does not. If `shared`, all ranks call it together."""

@@ -45,7 +45,6 @@ class TubeCodec(Compressor):
     architecture = "tubes"
     Config = TubeConfig
     vocabulary = 256
-    has_closed_form = True
     learning_rate = 0.01
     batch_clips = 8
 
@@ -186,10 +185,13 @@ class TubeCodec(Compressor):
         """`(B, tubes in time, h, w, frames, components)`, with the coefficients that got no
         bytes guessed from the neighbouring tubes. It softens the borders between patches."""
         coded = self._coefficients(codes).view(-1, *codes.shape[2:4], self.length, self.components)
-        strongest = coded[..., : self.smoother.shape[1]].permute(0, 3, 1, 2, 4).flatten(0, 1)
-        around = F.pad(strongest.movedim(-1, 1), (1, 1, 1, 1), mode="replicate")
-        guess = F.conv2d(around, self.smoother / 8).unflatten(0, (-1, self.length))
-        smoothed = torch.where(coded == 0, guess.permute(0, 3, 4, 1, 2), coded)
+        strongest, (rows, columns) = coded[..., : self.smoother.shape[1]], codes.shape[2:4]
+        edged = torch.cat([strongest[:, :1], strongest, strongest[:, -1:]], 1)
+        edged = torch.cat([edged[:, :, :1], edged, edged[:, :, -1:]], 2)
+        around = [edged[:, y : y + rows, x : x + columns] for y in range(3) for x in range(3)]
+        guess = F.linear(torch.cat(around, -1), self.smoother.movedim(1, -1).flatten(1) / 8)
+        is_empty = coded.detach().sign().abs_().neg_().add_(1)  # quicker than a boolean mask
+        smoothed = coded.addcmul(guess, is_empty)
         return smoothed.unflatten(0, (len(codes), -1))
 
     def _cell_features(self, coefficients: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from itertools import islice, pairwise
+from itertools import pairwise
 from typing import Literal
 
 import torch
@@ -11,10 +11,12 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
 from vcodes.compressors.base import Compressor
-from vcodes.compressors.search import group_sums, nearest
+from vcodes.compressors.principal import start_at_pca
+from vcodes.compressors.search import group_sums, kmeans, nearest
+from vcodes.compressors.variety import window
 from vcodes.recipe import ClipSettings, Settings
 
-_FIT_CLIPS = 32
+_FIT_SIDE = 8  # in cells
 _DEAD = 0.03  # of the use that an entry would have if all were used alike
 _FRAMES_IN_CACHE = 400_000  # in pixels
 
@@ -27,7 +29,7 @@ class VQVAEConfig(Settings):
     entries: int = Field(default=256, ge=2, le=65536)
     entry_width: int = Field(default=64, ge=1, le=256)
     commitment: float = Field(default=0.25, ge=0)
-    decay: float = Field(default=0.9, ge=0, lt=1)
+    decay: float = Field(default=0.99, ge=0, lt=1)
     error: Literal["squared", "absolute"] = "squared"
     trained_frames: int = Field(default=2, ge=1)
 
@@ -45,6 +47,12 @@ class ProductQuantiser(nn.Module):
         self.register_buffer("entries", torch.randn(*shape, config.entry_width))
         self.register_buffer("use", torch.zeros(shape))
         self._seen: list[tuple[Tensor, Tensor]] = []
+
+    def fit(self, latents: Tensor) -> None:
+        parts = latents.flatten(0, -2).chunk(len(self.entries), 1)
+        for part, book, use in zip(parts, self.entries, self.use, strict=True):
+            book.copy_(kmeans(part, torch.ones(len(part)), len(book), rounds=12))
+            use.copy_(torch.bincount(nearest(part, book), minlength=len(book)) / 8)
 
     def search(self, latents: Tensor) -> Tensor:
         """`(..., C)` to `(..., codebooks)`."""
@@ -100,7 +108,7 @@ class VQVAE(Compressor):
 
     architecture = "vqvae"
     Config = VQVAEConfig
-    learning_rate = 1e-3
+    learning_rate = 4e-4
     config: VQVAEConfig
 
     def __init__(self, config: VQVAEConfig, clips: ClipSettings) -> None:
@@ -108,7 +116,7 @@ class VQVAE(Compressor):
         self.vocabulary = config.entries
         self.stride = 2**config.halvings
         width = config.codebooks * config.entry_width
-        widths = [max(width >> level, 1) for level in reversed(range(config.halvings))]
+        widths = [max(width >> level, 2) for level in reversed(range(config.halvings))]
         down: list[nn.Module] = []
         up: list[nn.Module] = []
         for narrow, wide in pairwise([3 * config.time_stride, *widths]):
@@ -117,7 +125,6 @@ class VQVAE(Compressor):
                 nn.ReLU(),
             ]
             up = [nn.ConvTranspose2d(wide, narrow, 4, 2, 1), nn.ReLU(), *up]
-            nn.init.kaiming_normal_(down[-2].get_parameter("weight"))
         self.encoder = nn.Sequential(*down[:-1], *(Residual(width) for _ in range(config.blocks)))
         self.decoder = nn.Sequential(*(Residual(width) for _ in range(config.blocks)), *up[:-1])
         self.quantiser = ProductQuantiser(config)
@@ -128,10 +135,17 @@ class VQVAE(Compressor):
 
     @torch.no_grad()
     def fit(self, batches: Iterable[Tensor]) -> None:
-        for batch in islice(batches, _FIT_CLIPS):
-            latents = self._latents(self._some_images(self._as_pixels(batch)))
-            self.quantiser.observe(latents, self.quantiser.search(latents))
-        self.quantiser.update(shared=False)
+        device = self.device
+        self.cpu()  # where sums are repeatable
+        side = _FIT_SIDE * self.stride
+        clips = (window(clip, side) for batch in batches for clip in self._as_pixels(batch))
+        images = torch.cat([self._some_images(clip[None]) for clip in clips])
+        downs = [layer for layer in self.encoder if isinstance(layer, nn.Conv2d)]
+        ups = [layer for layer in self.decoder if isinstance(layer, nn.ConvTranspose2d)]
+        start_at_pca(downs, ups[::-1], images, self.config.codebooks)
+        trunk = self.encoder[: 2 * len(downs) - 1]  # the residual blocks start as the identity
+        self.quantiser.fit(torch.cat([trunk(part) for part in images.split(32)]).movedim(1, -1))
+        self.to(device)
 
     def loss(self, pixels: Tensor) -> Tensor:
         images = self._some_images(self._as_pixels(pixels))
@@ -144,6 +158,12 @@ class VQVAE(Compressor):
         return error(decoded, images) + self.config.commitment * F.mse_loss(
             latents.float(), entries
         )
+
+    def optimiser(self, learning_rate: float | None = None) -> torch.optim.Optimizer:
+        rate = learning_rate or self.learning_rate
+        # At the decoder's rate, the encoder runs away from the codebooks.
+        encoder = {"params": self.encoder.parameters(), "lr": rate / 40}
+        return torch.optim.Adam([encoder, {"params": self.decoder.parameters()}], rate)
 
     def after_step(self, shared: bool = False) -> None:
         self.quantiser.update(shared)

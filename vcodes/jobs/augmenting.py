@@ -31,6 +31,9 @@ class AugmenterLesson(nn.Module):
         plain, wanted = self.pair(pixels, views)
         return F.l1_loss(self.compressor.augmenter(plain, views).float(), wanted)
 
+    def optimiser(self, learning_rate: float) -> torch.optim.Optimizer:
+        return torch.optim.Adam(self.parameters(), learning_rate)
+
     def after_step(self, shared: bool = False) -> None:
         pass
 

@@ -56,7 +56,8 @@ class Descent:
         self.model, self.windows, self.replay = model, windows, replay
         self.schedule, self.ranks = schedule, ranks
         self.place = Place()
-        self.optimiser = torch.optim.Adam(model.parameters(), schedule.learning_rate)
+        self.optimiser = model.optimiser(schedule.learning_rate)
+        self._rates = [group["lr"] for group in self.optimiser.param_groups]
 
     def resume(self, checkpoint: Checkpoint) -> bool:
         if (saved := checkpoint.load(self.model, self.optimiser)) is None:
@@ -136,7 +137,8 @@ class Descent:
     def _step(self, batch: list[torch.Tensor], share_done: float, active: int) -> float:
         place, device = self.place, self.ranks.device
         rate = min((place.step + 1) / _WARM_UP_STEPS, 1 - share_done)
-        self.optimiser.param_groups[0]["lr"] = self.schedule.learning_rate * rate
+        for group, highest in zip(self.optimiser.param_groups, self._rates, strict=True):
+            group["lr"] = highest * rate
         self.optimiser.zero_grad()
         mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         total = 0.0

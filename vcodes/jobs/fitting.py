@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
-from math import inf
 from typing import Any
 
 import numpy as np
@@ -14,8 +13,6 @@ from vcodes.compressors import Compressor, new_compressor
 from vcodes.compressors.quality import psnr, ssim
 from vcodes.datasets import Dataset
 from vcodes.errors import InputError
-from vcodes.jobs.descent import Descent, Schedule
-from vcodes.jobs.ranks import Ranks
 from vcodes.jobs.replay import trainable
 from vcodes.jobs.results import Quality, by_reason
 from vcodes.jobs.runtime import pick_device, torch_threads
@@ -30,7 +27,6 @@ from vcodes.video import DecoderPool
 
 SAMPLE_CLIPS = 128
 WINDOW_CLIPS = 4
-_FIRST_PASS_EXAMPLES = 256
 
 
 def fit_new_store(
@@ -47,13 +43,6 @@ def fit_new_store(
     examples, _ = trainable(dataset.examples, None)
     model = new_compressor(recipe, settings, seed).to(pick_device(device))
     clips = fit_on_videos(model, examples, pool, seed, progress)
-    if not model.has_closed_form:
-        sample = examples.sample(min(len(examples), _FIRST_PASS_EXAMPLES), random_state=seed)
-        windows = Windows(sample, settings, pool, clips=WINDOW_CLIPS, augment=True)
-        schedule = Schedule(1, inf, model.batch_clips, model.learning_rate, seed)
-        descent = Descent(model, windows, None, schedule, Ranks(model.device))
-        descent.run(None, progress)
-        clips += descent.place.video_clips
     seen = provenance(dataset, examples) | {"video_clips": clips, "stored_clips": 0, "seed": seed}
     return found_store(files, settings, *pack("v1", model, settings, None, seen))
 

@@ -26,7 +26,7 @@ from vcodes.store.state import TRAIN
 from vcodes.store.versions import VersionName
 from vcodes.video import DecoderPool
 
-_MEASURED_VALUES = 60_000_000
+_MEASURED_VALUES = 40_000_000
 
 
 class Request(Settings):
@@ -160,5 +160,5 @@ class Lessons:
         split = min(examples["split"].unique(), key=lambda s: (s == TRAIN, s == "test", s))
         windows = Windows(examples[examples["split"] == split], settings, self.videos.pool, clips=1)
         windows.shuffle(0)
-        count = min(max(_MEASURED_VALUES // prod(settings.shape), 8), 64)
+        count = min(max(_MEASURED_VALUES // prod(settings.shape), 8), 32)
         return [clips[0] for clips in windows.stream(count)], split

@@ -6,6 +6,8 @@ from hashlib import sha256
 from time import perf_counter
 from typing import Any
 
+import torch
+
 from vcodes.compressors import new_compressor
 from vcodes.datasets import Dataset, find_examples
 from vcodes.errors import InputError
@@ -14,7 +16,7 @@ from vcodes.jobs.lessons import Lessons, Request, Videos
 from vcodes.jobs.ranks import join_ranks
 from vcodes.jobs.replay import Replay, trainable
 from vcodes.jobs.results import TrainResult
-from vcodes.jobs.runtime import pick_device, worker_count
+from vcodes.jobs.runtime import pick_device, torch_threads, worker_count
 from vcodes.jobs.sources import clip_settings
 from vcodes.recipe import Location, validated
 from vcodes.shards.selection import numbers
@@ -96,6 +98,8 @@ def train(
         if found:
             pool = stack.enter_context(DecoderPool(settings, worker_count(workers)))
             videos = Videos(found, *trainable(found.examples, opened), pool)
+            # Threads that share a core with a decoder keep the others waiting.
+            stack.enter_context(torch_threads(max(3 * torch.get_num_threads() // 4, 1)))
         ranks = stack.enter_context(join_ranks(pick_device(device)))
         if opened is not None and (parent or not found):
             replay = Replay(opened, _task_names(opened, found, picked), ranks.device, seed)

@@ -17,12 +17,12 @@ from tempfile import TemporaryFile
 
 import numpy as np
 
+from vcodes.memory import reuse_large_blocks
 from vcodes.shards.catalog import Catalog
 
 MAP_FIXED = 0x10
 ALIGNMENT = 2 * 2**20  # Lets the kernel map a file's huge pages whole.
 IOV_MAX = 1024
-LARGEST_REUSED = 31 * 2**20
 
 # Gives the unchecked codes of some rows: uint8, (rows, bytes of one code). It may be slow.
 Copy = Callable[[], np.ndarray]
@@ -54,9 +54,7 @@ class MappedTars:
         fits = dense and spans.sum() < os.sysconf("SC_PHYS_PAGES") * mmap.PAGESIZE // 4
         self._allowance = int(spans.sum()) // 512 if fits else -1
         self._process, self._disk_blocks = 0, 0
-        # Once a block this large has been freed, glibc reuses the memory of freed batches instead
-        # of taking fresh pages for each: see M_MMAP_THRESHOLD in mallopt(3).
-        np.empty(LARGEST_REUSED, np.uint8)
+        reuse_large_blocks()
 
     def add(self, number: int, path: Path) -> None:
         """Map a tar. It stays readable even if its folder is rewritten."""
