@@ -3,19 +3,25 @@
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from io import BytesIO
 from tempfile import SpooledTemporaryFile
 from typing import IO, TYPE_CHECKING
 
 import numpy as np
 
-from vcodes.jobs.runtime import ModelRunner
+from vcodes.jobs.runtime import ModelRunner, pick_device, worker_count
+from vcodes.recipe import ClipSettings
+from vcodes.store.versions import Version, unpack
 from vcodes.video import Clip, DecoderPool, Done, Source
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from vcodes.compressors import Compressor
+
+_UNIT_SPANS = 32
 
 
 @dataclass
@@ -28,6 +34,49 @@ class Coded:
     waiting: list[np.ndarray] = field(default_factory=list)
     running: int = 0
     decoded: bool = False
+
+
+@dataclass
+class Encoder:
+    """What one worker of `encode` keeps between units."""
+
+    pool: DecoderPool
+    runner: ModelRunner
+    model: "Compressor"
+
+    def code(self, sources: Iterable[Source]) -> Iterator[Coded]:
+        return code_sources(sources, self.pool, self.runner, self.model)
+
+    def code_unit(self, sources: list[Source]) -> list[Coded]:
+        """The same codes, in a form that can travel to another process."""
+        return [Coded(one.done, one.clips, BytesIO(one.codes.read())) for one in self.code(sources)]
+
+
+def open_encoder(
+    version: Version,
+    weights: bytes,
+    settings: ClipSettings,
+    stack: ExitStack,
+    device: str,
+    workers: int | None,
+    pool: DecoderPool | None = None,
+) -> Encoder:
+    pool = pool or stack.enter_context(DecoderPool(settings, worker_count(workers)))
+    chosen = pick_device(device)
+    model = unpack(version, weights, settings).to(chosen)
+    return Encoder(pool, stack.enter_context(ModelRunner(chosen, pool.workers, settings)), model)
+
+
+def units_of(sources: Iterable[Source]) -> Iterator[list[Source]]:
+    """Consecutive sources, enough to keep a worker's decoders busy."""
+    unit: list[Source] = []
+    for source in sources:
+        unit.append(source)
+        if sum(len(member.spans) for member in unit) >= _UNIT_SPANS:
+            yield unit
+            unit = []
+    if unit:
+        yield unit
 
 
 def code_sources(

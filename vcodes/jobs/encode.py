@@ -1,10 +1,10 @@
 """`encode`: add a dataset's clips that the store lacks."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
+from itertools import chain, pairwise
 from math import prod
 from time import perf_counter
 
@@ -13,17 +13,18 @@ from tqdm import tqdm
 from vcodes.datasets import Dataset, find_examples
 from vcodes.errors import InputError
 from vcodes.jobs import parts
-from vcodes.jobs.coding import code_sources
+from vcodes.jobs.coding import Encoder, open_encoder, units_of
 from vcodes.jobs.committing import Committer, VersionMoved
+from vcodes.jobs.engines import Engine, open_crew, require_engine
 from vcodes.jobs.estimate import PROBED_VIDEOS, estimate_clips
 from vcodes.jobs.planning import Plan, make_plan
 from vcodes.jobs.results import EncodeResult, by_reason
-from vcodes.jobs.runtime import ModelRunner, Part, pick_device, worker_count
+from vcodes.jobs.runtime import Part, worker_count
 from vcodes.jobs.sources import clip_settings, sources_of, video_bounds
 from vcodes.recipe import ClipSettings, Location
 from vcodes.store import Store
 from vcodes.store.handle import find_store, store_files
-from vcodes.store.log import require_room
+from vcodes.store.log import Overtaken, require_room
 from vcodes.store.state import TRAIN
 from vcodes.video import DecoderPool
 from vcodes.wording import counted, several, some
@@ -45,6 +46,7 @@ def encode(
     fps: float | None = None,
     device: str = "auto",
     workers: int | None = None,
+    engine: Engine = "local",
     part: str | None = None,
     strict: bool = False,
     replace: bool = False,
@@ -58,6 +60,7 @@ def encode(
     split. The arguments are the options of `vcodes encode`.
     """
     began = perf_counter()
+    require_engine(engine)
     opened, files = find_store(store), store_files(store)
     settings = clip_settings(opened, size=size, frames=frames, fps=fps)
     splits, picked = several(split), several(task)
@@ -70,13 +73,15 @@ def encode(
     options = [f"--split {name}" for name in splits] + [f"--task {name}" for name in picked]
     options += [f"--limit {limit}"] if limit else []
     name = " ".join([f"encode --dataset {found.name}", *options])
-    job = _Job(name, found, Part.parse(part), replace, revive, device, progress, result)
+    share = Part.parse(part)
+    job = _Job(name, found, share, replace, revive, engine, device, workers, progress, result)
     if opened is not None and compressor is not None:
         _require_recipe(opened, compressor)
     if dry_run:
         job.estimate(opened, settings, compressor or "default")
         return result
 
+    files.require_writable()
     # The decoders start first, so that they load while torch does.
     with DecoderPool(settings, worker_count(workers)) as pool:
         if opened is None:
@@ -106,7 +111,9 @@ class _Job:
     part: Part
     replace: bool
     revive: bool
+    engine: Engine
     device: str
+    workers: int | None
     progress: bool
     result: EncodeResult
 
@@ -133,14 +140,15 @@ class _Job:
             result.notes.append(f"Only the headers of {PROBED_VIDEOS:,} videos were read.")
 
     def run(self, store: Store, pool: DecoderPool) -> None:
+        videos = set(self.dataset.examples["video"].tolist())
         while True:
-            plan = store.log.persist(lambda: self._plan(store))
-            parts.announce(store, self.name, self.part, plan.examples["video"].unique())
+            plan = self._plan(store)
+            parts.announce(store, self.name, self.part, videos, plan.examples)
             try:
                 self._encode(store, self._own(plan), pool)
             except VersionMoved:
                 continue
-            return parts.finish(store, self.name, self.part)
+            return parts.finish(store, self.name, self.part, videos)
 
     def _plan(self, store: Store | None) -> Plan:
         plan = make_plan(store, self.dataset, self.replace, self.revive, self.part.owns)
@@ -170,41 +178,43 @@ class _Job:
         result.version = version.name
         if plan.examples.empty:
             return
-        device = pick_device(self.device)
         try:
-            model = store.compressor(version.name).to(device)
-        except Exception:
+            setup = partial(open_encoder, version, store.weights(version.name), store.settings)
+        except Overtaken:  # a refresh and a gc have both run since the plan was made
             store.log.catch_up()
-            if store.version != version.name:
-                raise VersionMoved from None
-            raise
+            raise VersionMoved from None
         bounds = video_bounds(plan.examples).tolist()
-        decoding_before = pool.cpu_seconds
-        committer = Committer(store, self.dataset, plan, version)
-        try:
-            with (
-                ModelRunner(device, pool.workers, store.settings) as runner,
-                committer,
-                tqdm(
-                    desc="encode", total=len(bounds) - 1, unit="video", disable=not self.progress
-                ) as bar,
-            ):
-                coded = code_sources(sources_of(plan.examples), pool, runner, model)
-                for (first, last), video in zip(pairwise(bounds), coded, strict=True):
-                    committer.add(range(first, last), video)
-                    bar.update()
-        finally:
-            result.clips += committer.clips
-            result.code_bytes += committer.clips * version.code_bytes
+        sources, decoding_before = sources_of(plan.examples), pool.cpu_seconds
+        with ExitStack() as stack:
+            if self.engine == "local":
+                # One stream, since the decoders would stand idle at the end of every unit.
+                encoder = setup(stack, self.device, self.workers, pool)
+                coded = encoder.code(sources)
+            else:
+                crew = open_crew(stack, self.engine, setup, self.device, self.workers)
+                coded = chain.from_iterable(crew.map(Encoder.code_unit, units_of(sources)))
+            committer = Committer(store, self.dataset, plan, version)
+            bar = tqdm(
+                desc="encode", total=len(bounds) - 1, unit="video", disable=not self.progress
+            )
+            try:
+                with committer, bar:
+                    for (first, last), video in zip(pairwise(bounds), coded, strict=True):
+                        committer.add(range(first, last), video)
+                        bar.update()
+            finally:
+                result.clips += committer.clips
+                result.code_bytes += committer.clips * version.code_bytes
         result.videos += committer.videos
         result.skipped = {name: skip.reason for name, skip in committer.skipped.items()}
-        stages = {
-            "decoding": (pool.cpu_seconds - decoding_before, pool.workers),
-            "the model": (runner.seconds, runner.lanes),
-            "writing": (committer.seconds, 1),
-        }
-        result.stage_seconds = {name: seconds for name, (seconds, _) in stages.items()}
-        result.bound_by = max(stages, key=lambda name: stages[name][0] / stages[name][1])
+        if self.engine == "local":
+            stages = {
+                "decoding": (pool.cpu_seconds - decoding_before, pool.workers),
+                "the model": (encoder.runner.seconds, encoder.runner.lanes),
+                "writing": (committer.seconds, 1),
+            }
+            result.stage_seconds = {name: seconds for name, (seconds, _) in stages.items()}
+            result.bound_by = max(stages, key=lambda name: stages[name][0] / stages[name][1])
 
 
 def _require_recipe(store: Store, recipe: Location) -> None:

@@ -7,12 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from vcodes.datasets import Dataset
 from vcodes.errors import VideoError
 from vcodes.store import Store
 from vcodes.store.columns import clip_ids
-from vcodes.store.eviction import evicted_ids
+from vcodes.store.eviction import evicted_entries, ids_of
 from vcodes.video import fingerprint
 
 _COLUMNS = ["clip_id", "video", "example", "label", "task", "split", "_source", "_siblings"]
@@ -46,34 +47,50 @@ def make_plan(
     examples = dataset.examples
     if store is None:
         return Plan(examples)
-    stored = store.rows(_COLUMNS).to_pandas()
-    stored = stored[(stored["_siblings"] > 0) & stored["video"].isin(examples["video"])]
-    evicted = np.empty(0, np.int64) if revive else evicted_ids(store)
-    evicted = evicted[~np.isin(evicted, stored["clip_id"])]
+    stored, entries = store.log.persist(lambda: _read(store, examples, revive))
+    entries = entries[~np.isin(ids_of(entries), stored["clip_id"])]
     changed = _changed_videos(stored, examples, checked)
     relabelled = _relabelled(store, stored, dataset)
     stale = (stored["video"].isin(changed) | stored["example"].isin(relabelled)) & replace
-    done = _complete(examples["example"], stored[~stale], evicted)
+    done = _complete(examples["example"], stored[~stale], entries)
     done &= ~examples["example"].isin(stored["example"][stale]).to_numpy()
     outdated = {
         str(video): ids.to_numpy() for video, ids in stored[stale].groupby("video")["clip_id"]
     }
-    return Plan(examples[~done], int(done.sum()), changed, relabelled, outdated, evicted)
+    return Plan(examples[~done], int(done.sum()), changed, relabelled, outdated, ids_of(entries))
 
 
-def _complete(keys: pd.Series, stored: pd.DataFrame, evicted: np.ndarray) -> np.ndarray:
+def _read(store: Store, examples: pd.DataFrame, revive: bool) -> tuple[pd.DataFrame, np.ndarray]:
+    """The stored clips that `encode` made of these videos, and the entries of evicted clips."""
+    videos = set(examples["video"].tolist())
+
+    def relevant(rows: pa.Table) -> pa.Table:
+        names = rows["video"].combine_chunks().dictionary_encode()
+        known = np.array([name in videos for name in names.dictionary.to_pylist()], bool)
+        return rows.filter(known[names.indices.to_numpy()] & (rows["_siblings"].to_numpy() > 0))
+
+    stored = store.newest_rows(_COLUMNS, relevant).to_pandas()
+    return stored, np.empty(0, np.int64) if revive else evicted_entries(store)
+
+
+def _complete(keys: pd.Series, stored: pd.DataFrame, entries: np.ndarray) -> np.ndarray:
     """Whether every clip of each example is in the store, or was evicted from it."""
     counts = stored.groupby("example")["_siblings"].agg(["max", "size"]).reindex(keys)
     done = (counts["size"] >= counts["max"]).to_numpy(copy=True)
-    if len(evicted):
-        unsure = np.flatnonzero(~done)
-        # An example with no clip left was evicted whole if its first clip was.
-        lengths = counts["max"].fillna(1).to_numpy(np.int64)[unsure]
-        owners = np.repeat(unsure, lengths)
-        places = np.arange(len(owners)) - np.repeat(np.cumsum(lengths) - lengths, lengths)
-        ids = clip_ids(keys.to_numpy()[owners], places)
-        known = np.isin(ids, evicted) | np.isin(ids, stored["clip_id"])
-        done[np.setdiff1d(unsure, owners[~known])] = True
+    if len(entries):
+        known = pd.Index(np.concatenate([ids_of(entries), stored["clip_id"]])).unique()
+        last = pd.Index(~entries[entries < 0]).unique()
+        lengths, names = counts["max"].to_numpy(), keys.to_numpy()
+        # An example with no clip left has no stored length: its evicted last clip marks the end.
+        unsure, place = np.flatnonzero(~done), 0
+        while len(unsure):
+            ids = clip_ids(names[unsure], np.full(len(unsure), place))
+            place += 1
+            accounted = known.get_indexer(ids) >= 0
+            marked = np.isnan(lengths[unsure]) & (last.get_indexer(ids) >= 0)
+            ends = marked | (lengths[unsure] == place)
+            done[unsure[accounted & ends]] = True
+            unsure = unsure[accounted & ~ends]
     return done
 
 

@@ -16,7 +16,8 @@ from google_crc32c import value as crc32c
 
 from vcodes.errors import ConflictError, InputError
 from vcodes.shards.manifest import MANIFEST, STAGING, File, Manifest, read_manifest
-from vcodes.store.files import Files, _sync_folder
+from vcodes.store.disk import sync
+from vcodes.store.files import Files
 
 PREVIOUS = f"{STAGING}/previous.json"
 NEXT = f"{STAGING}/next.json"
@@ -108,4 +109,4 @@ def _move(files: Files, source: str, target: str) -> None:
 def _sync(files: Files, folder: str) -> None:
     if local := files.local_path(folder):
         with suppress(FileNotFoundError):
-            _sync_folder(local)
+            sync(local)

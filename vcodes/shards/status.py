@@ -11,8 +11,7 @@ from vcodes.shards.manifest import MANIFEST, OWN_NAME, Manifest, Source, folder_
 from vcodes.store import Store
 from vcodes.store.files import Files
 from vcodes.store.sealed import seal, unseal
-
-NOTES = "shards"
+from vcodes.store.verify import NOTES
 
 
 class Note(Settings):

@@ -31,8 +31,8 @@ def path_of(folder: str, name: str) -> str:
     return f"{folder}/{name}{SUFFIXES[folder]}"
 
 
-def write_blob(files: Files, folder: str, data: bytes, name: str | None = None) -> Blob:
-    blob = Blob(name=name or fresh_name(), size=len(data), sha256=sha256(data).hexdigest())
+def write_blob(files: Files, folder: str, data: bytes) -> Blob:
+    blob = Blob(name=fresh_name(), size=len(data), sha256=sha256(data).hexdigest())
     files.write(path_of(folder, blob.name), data)
     return blob
 

@@ -72,6 +72,7 @@ def complete_rows(table: "pd.DataFrame", settings: ClipSettings) -> pa.Table:
 
 def own_column_types(rows: pa.Table, known: Mapping[str, str]) -> dict[str, str]:
     """The recipe's columns whose type is new to the store, or has to widen for these rows."""
+    _require_distinct([*known, *rows.column_names])
     changed = {}
     for field in rows.schema:
         if field.name not in STANDARD | HIDDEN:
@@ -90,6 +91,14 @@ def conform(rows: pa.Table, types: Mapping[str, str]) -> pa.Table:
         column = rows[name] if name in present else pa.nulls(len(rows), wanted)
         columns[name] = column if column.type == wanted else column.cast(wanted, safe=False)
     return pa.table(columns)
+
+
+def _require_distinct(names: Iterable[str]) -> None:
+    """Columns become folders, and many disks take two spellings for one name."""
+    seen: dict[str, str] = {}
+    for name in [*STANDARD, *sorted(_RESERVED), *names]:
+        if (other := seen.setdefault(name.lower(), name)) != name:
+            raise InputError(f"column {name!r} differs from {other!r} only in case. Rename it.")
 
 
 def _check_names(names: list[str]) -> None:

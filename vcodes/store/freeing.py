@@ -1,8 +1,8 @@
 """`gc`: compact segments, and free what only earlier commits use."""
 
+import errno
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
@@ -12,14 +12,16 @@ from tqdm import tqdm
 
 from vcodes.errors import DamageError
 from vcodes.store.blobs import SUFFIXES, path_of, write_blob
-from vcodes.store.eviction import evicted_ids
+from vcodes.store.eviction import evicted_entries, ids_of
 from vcodes.store.files import DRAFT, Files
 from vcodes.store.handle import Store
 from vcodes.store.index import extend_index, holds
-from vcodes.store.segments import codes_path, segment_capacity
+from vcodes.store.segments import codes_path, delete_segment, segment_capacity
 from vcodes.store.state import Change, Segment, State, names_used
 from vcodes.store.versions import Version
 from vcodes.wording import counted, in_units
+
+_EVICTED_LISTS = 8  # merging them ends `restore` to the commits that name them, so it can wait
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,7 @@ def gc(store: Store, progress: bool = False) -> Collected:
     store.log.catch_up()
     store.log.persist(lambda: _require_live_files(store))
     had_weights = [name for name, version in store.state.versions.items() if version.weights]
+    _sweep(store)
     freed = _free_unused(store)  # first, since compaction needs room and the disk may be full
     compacted = 0
     for group in tqdm(list(_repackable(store)), "gc", unit="segment", disable=not progress):
@@ -48,9 +51,6 @@ def gc(store: Store, progress: bool = False) -> Collected:
     store.log.persist(lambda: _merge_evicted(store))
     store.log.persist(lambda: extend_index(store, rebuild=_index_is_stale(store.state)))
     freed += _free_unused(store)
-    for folder in ("", "log"):
-        for name in filter(DRAFT.fullmatch, store.files.list(folder)):
-            store.files.delete(f"{folder}/{name}".lstrip("/"))
     gone = [name for name in had_weights if not store.state.versions[name].weights]
     return Collected(compacted, freed, gone)
 
@@ -58,8 +58,18 @@ def gc(store: Store, progress: bool = False) -> Collected:
 def delete_named(files: Files, names: Iterable[str]) -> None:
     """Delete segments that a commit has freed."""
     for name in names:
-        files.delete(path_of("segments", name))
-        files.delete(path_of("rows", name))
+        _delete_despite_rivals(partial(delete_segment, files, name))
+
+
+def _sweep(store: Store) -> None:
+    """Delete what stopped writers left that no commit ever names."""
+    files = store.files
+    for folder in ("", "log", "shards", "training"):
+        for name in filter(DRAFT.fullmatch, files.list(folder)):
+            files.delete(f"{folder}/{name}".lstrip("/"))
+    for name in files.list("training"):
+        if name.removesuffix(".checkpoint") in store.state.versions:
+            files.delete(f"training/{name}")
 
 
 def _require_live_files(store: Store) -> None:
@@ -108,7 +118,8 @@ def _free_unused(store: Store) -> int:
         }
         change = Change(versions=dropped)
         unused = {name for name, _ in stored} - set(names_used(state.apply(change)))
-        if not unused and not dropped:
+        # What is already named as freed needs no commit, for which a full disk has no room.
+        if unused <= store.log.freed and not dropped:
             return None
         return change.but(freed=tuple(sorted(unused))), f"freed {len(unused):,} items"
 
@@ -117,14 +128,17 @@ def _free_unused(store: Store) -> int:
     for name, path in stored:
         if name in unused:
             freed += store.files.tree_size(path)
-            _delete_even_if_growing(store.files, path)
+            _delete_despite_rivals(partial(store.files.delete, path))
     return freed
 
 
-def _delete_even_if_growing(files: Files, path: str) -> None:
-    with suppress(OSError):  # a writer may still be adding to it; it will start over
-        return files.delete(path)
-    return files.delete(path)
+def _delete_despite_rivals(delete: Callable[[], None]) -> None:
+    """A writer may still be adding to a freed folder. It starts over, and the next gc ends this."""
+    try:
+        delete()
+    except OSError as error:
+        if error.errno != errno.ENOTEMPTY:
+            raise
 
 
 def _repackable(store: Store) -> Iterator[list[Segment]]:
@@ -164,12 +178,17 @@ def _compact(store: Store, group: list[Segment]) -> int | None:
 
 def _merge_evicted(store: Store) -> None:
     merged = store.state.evicted
-    if len(merged) > 1:
-        ids = evicted_ids(store)
-        blob = write_blob(store.files, "evicted", ids[~holds(store, ids)].astype("<i8").tobytes())
+    if len(merged) > _EVICTED_LISTS:
+        entries = np.unique(evicted_entries(store))
+        entries = entries[~holds(store, ids_of(entries))]
+        blob = write_blob(store.files, "evicted", entries.astype("<i8").tobytes())
         planned = Change(evicted={**dict.fromkeys(merged), blob.name: blob}), "merged evicted ids"
         changed = store.state.changed
-        store.log.commit("gc", lambda state: planned if state.changed == changed else None)
+
+        def plan(state: State) -> tuple[Change, str] | None:
+            return planned if (state.changed, state.evicted) == (changed, merged) else None
+
+        store.log.commit("gc", plan)
 
 
 def _index_is_stale(state: State) -> bool:

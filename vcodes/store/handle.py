@@ -1,10 +1,11 @@
 """The `Store` that users hold."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -15,18 +16,21 @@ from vcodes.recipe import ClipSettings, Location, validated
 from vcodes.store import adding, eviction
 from vcodes.store.blobs import read_blob, write_blob
 from vcodes.store.columns import HIDDEN, STANDARD, conform
-from vcodes.store.files import Files, fresh_name
+from vcodes.store.files import REQUESTS, Files, fresh_name
 from vcodes.store.index import locate
 from vcodes.store.log import Log, Overtaken, create_first_commit, newest_commit, prepare_folder
 from vcodes.store.segments import Layout, read_codes, read_layout, read_rows, write_segment
 from vcodes.store.state import Segment, State
 from vcodes.store.versions import Version, pack, unpack
+from vcodes.wording import several
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray as xr
 
     from vcodes.compressors import Compressor
+
+T = TypeVar("T")
 
 
 class Store:
@@ -95,7 +99,7 @@ class Store:
 
     def table(self, columns: Sequence[str] | None = None) -> "pd.DataFrame":
         """A row for each clip, in the order that they were added."""
-        rows = self.rows([*(columns or STANDARD | self.state.columns), "_turn"])
+        rows = self.rows([*(several(columns) or STANDARD | self.state.columns), "_turn"])
         turns = rows["_turn"].to_numpy()
         rows = rows.drop_columns("_turn")
         if (np.diff(turns) < 0).any():
@@ -186,12 +190,39 @@ class Store:
             known = ", ".join(STANDARD | self.state.columns)
             raise InputError(f"{self.url} has no column {unknown[0]!r}; it has {known}")
         types = {name: types[name] for name in columns or types}
-        tables = [conform(pa.table({}), types)]
-        for segment in self.segments if among is None else among:
+
+        def read(segment: Segment) -> pa.Table:
             with self.reading(segment.name):
                 rows = read_rows(self.files, segment, ["clip_id", *types])
-            tables.append(conform(rows.filter(segment.alive()) if segment.mask else rows, types))
-        return pa.concat_tables(tables)
+            return conform(rows.filter(segment.alive()) if segment.mask else rows, types)
+
+        tables = self._each(read, self.segments if among is None else list(among))
+        return pa.concat_tables([conform(pa.table({}), types), *tables])
+
+    def newest_rows(
+        self, columns: Sequence[str], keep: Callable[[pa.Table], pa.Table] = lambda rows: rows
+    ) -> pa.Table:
+        """What `keep` leaves of each segment's rows. The handle moves on if files are freed.
+
+        No segment is read twice, or a `refresh --reclaim` could outrun every attempt.
+        """
+        read: dict[Segment, pa.Table] = {}
+
+        def add(segment: Segment) -> None:
+            read[segment] = keep(self.segment_rows(segment, columns))
+
+        def attempt() -> pa.Table:
+            self._each(add, [segment for segment in self.segments if segment not in read])
+            tables = [keep(self.rows(columns, [])), *(read[s] for s in self.segments)]
+            return pa.concat_tables(table.cast(tables[0].schema) for table in tables)
+
+        return self.log.persist(attempt)
+
+    def _each(self, read: Callable[[Segment], T], segments: list[Segment]) -> list[T]:
+        if len(segments) < 2 or self.files.is_local:
+            return [read(segment) for segment in segments]
+        with ThreadPoolExecutor(REQUESTS) as threads:
+            return list(threads.map(read, segments))
 
     def segment_rows(self, segment: Segment, columns: Sequence[str] | None = None) -> pa.Table:
         return self.rows(columns, [segment])

@@ -4,6 +4,7 @@ from typing import Any
 
 from vcodes.errors import InputError
 from vcodes.store.handle import Store
+from vcodes.store.index import extend_index
 from vcodes.store.log import Log, read_commits
 from vcodes.store.state import Change, State, names_used
 
@@ -30,7 +31,7 @@ def restore(store: Store, number: int) -> bool:
         for commit, _ in read_commits(store.files, scanned + 1, now.commit):
             freed.update(commit.change.freed)
         scanned = now.commit
-        change = _back_to(past, now, freed)
+        change = _back_to(past, now)
         needed = {past.version, *(segment.version for segment in past.segments.values())}
         if not freed.isdisjoint(names_used(change)) or not all(
             now.versions[name].weights for name in needed
@@ -43,25 +44,26 @@ def restore(store: Store, number: int) -> bool:
             return None
         return change, f"went back to commit {number}"
 
-    return store.log.commit("restore", plan)
+    changed = store.log.commit("restore", plan)
+    store.log.persist(lambda: extend_index(store))
+    return changed
 
 
-def _back_to(past: State, now: State, freed: set[str]) -> Change:
+def _back_to(past: State, now: State) -> Change:
     # A version that is no longer adopted keeps its weights, so the refresh can be tried again.
-    unadopted = {
-        name: version.model_copy(update={"adopted": False})
+    adopted = {name for name, version in past.versions.items() if version.adopted}
+    versions = {
+        name: version.model_copy(update={"adopted": name in adopted})
         for name, version in now.versions.items()
-        if version.adopted and not (name in past.versions and past.versions[name].adopted)
+        if version.adopted != (name in adopted)
     }
-    # If gc merged the lists of evicted ids since, the merged list stands for them.
-    evicted = past.evicted if freed.isdisjoint(past.evicted) else now.evicted
     return Change(
         segments=_difference(now.segments, past.segments),
-        evicted=_difference(now.evicted, evicted),
+        evicted=_difference(now.evicted, past.evicted),
         skipped=_difference(now.skipped, past.skipped),
         parts=_difference(now.parts, past.parts),
         staged=dict.fromkeys(now.staged),
-        versions=unadopted,
+        versions=versions,
         version=past.version,
         refresh=None,
     )

@@ -116,14 +116,22 @@ def _read_blocks(store: "Store", run: IndexRun, ids: np.ndarray) -> np.ndarray:
         raise DamageError(f"{path} does not match its checksum")
     directory = np.frombuffer(data, BLOCK)
     sides = [np.searchsorted(directory["first"], ids, side) for side in ("left", "right")]
-    wanted = np.unique(np.maximum(np.concatenate(sides) - 1, 0))
+    # One id's entries may fill whole blocks.
+    edges = np.bincount(np.maximum(sides[0] - 1, 0), minlength=len(directory) + 1)
+    edges -= np.bincount(np.maximum(sides[1], 1), minlength=len(directory) + 1)
+    wanted = np.flatnonzero(np.cumsum(edges))
     size = BLOCK_ENTRIES * ENTRY.itemsize
     # A request costs more than a few unwanted blocks, and far more on a network.
-    gap = 8 if store.files.is_local else 512
+    gap = 2 if store.files.is_local else 32
+    groups = np.split(wanted, np.flatnonzero(np.diff(wanted) > gap) + 1)
+    ranges = [(int(group[0]) * size, min((int(group[-1]) + 1) * size, end)) for group in groups]
+    try:
+        contents = store.files.read_many([path] * len(ranges), ranges)
+    except FileNotFoundError:
+        raise DamageError(f"{path} is missing") from None
     blocks = []
-    for group in np.split(wanted, np.flatnonzero(np.diff(wanted) > gap) + 1):
+    for group, data in zip(groups, contents, strict=True):
         first = int(group[0])
-        data = read_present(store.files, path, first * size, min((int(group[-1]) + 1) * size, end))
         for number in group.tolist():
             blocks.append(data[(number - first) * size : (number - first + 1) * size])
             if google_crc32c.value(blocks[-1]) != directory["crc32c"][number]:

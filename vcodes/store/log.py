@@ -1,10 +1,13 @@
 """The commit log: numbered files, each created only if absent."""
 
 import json
+import random
 import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import count
+from time import sleep
 from typing import Self, TypeVar
 
 from pydantic import ValidationError
@@ -24,6 +27,7 @@ ROOT_GROUP = json.dumps(
 
 _COMMIT_NAME = re.compile(r"(\d{10})\.json")
 _ATTEMPTS = 50
+_jitter = random.SystemRandom()  # leaves the user's seeded generator alone
 T = TypeVar("T")
 
 
@@ -93,7 +97,9 @@ class Log:
 
         `plan` runs again each time another writer wins the race.
         """
-        while True:
+        for lost in count():
+            # Writers who lost the same race would otherwise meet again.
+            sleep(_jitter.uniform(0, min(0.002 * (2 ** min(lost, 10) - 1), 0.5)))
             self.catch_up()
             if (planned := plan(self.state)) is None:
                 return False
@@ -107,7 +113,8 @@ class Log:
             if digest := _create(self.files, action, note, change, state, self._digest, base):
                 self.state, self._digest, self._base = state, digest, base
                 self.freed.update(change.freed)
-                return True
+                break
+        return True
 
     def persist(self, write: Callable[[], T]) -> T:
         """Run a step that writes files and commits them, again whenever a rival overtakes it."""
@@ -152,6 +159,7 @@ def require_room(files: Files) -> None:
 def prepare_folder(files: Files) -> None:
     """Mark an empty folder as a store in the making."""
     require_room(files)
+    files.prove_exclusive(ROOT, ROOT_GROUP)
     files.create(ROOT, ROOT_GROUP)
     files.create(HEAD, _head(0))
 
@@ -163,7 +171,7 @@ def create_first_commit(files: Files, state: State) -> bool:
 
 def newest_commit(files: Files) -> int:
     """The number of the newest commit, 0 if there is none. A hole in the log is an error."""
-    _require_known_format(files)
+    require_known_format(files)
     # The head is read first: it may lag behind the log, but never leads it.
     head = read_head(files) if files.exists(HEAD) else None
     newest, absent = list_log(files)
@@ -189,7 +197,7 @@ def read_commits(files: Files, first: int, last: int) -> Iterator[tuple[Commit, 
     for start in range(first, last + 1, 256):
         numbers = range(start, min(start + 256, last + 1))
         try:
-            contents = files.read_many(map(commit_path, numbers))
+            contents = files.read_many([commit_path(number) for number in numbers])
         except FileNotFoundError as error:
             raise DamageError(f"a commit of {files.url} is missing: {error}") from None
         for number, data in zip(numbers, contents, strict=True):
@@ -240,9 +248,15 @@ def _create(
     )
     unset = {"change": Change.model_fields.keys() - change.model_fields_set}
     data = seal(commit.model_dump_json(exclude=unset).encode())
+    files.prove_exclusive(ROOT, ROOT_GROUP)
     if not files.create(commit_path(state.commit), data):
         return None
-    write_head(files, state.commit)
+    write_head(files, newest := state.commit)
+    # A later commit's writer may have written its head first, and this one has just undone that.
+    while files.exists(commit_path(newest + 1)):
+        newest += 1
+    if newest > state.commit:
+        write_head(files, newest)
     return digest_of(data)
 
 
@@ -263,7 +277,7 @@ def _parse(files: Files, number: int, data: bytes) -> tuple[Commit, str]:
 def _stated_format(files: Files) -> int | None:
     try:
         return int(json.loads(files.read(ROOT))["attributes"]["vcodes_format"])
-    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError, RecursionError):
         return None
 
 
@@ -271,7 +285,7 @@ def _is_marked(files: Files) -> bool:
     return _stated_format(files) is not None
 
 
-def _require_known_format(files: Files) -> None:
+def require_known_format(files: Files) -> None:
     _require_format(files, _stated_format(files) or FORMAT)
 
 

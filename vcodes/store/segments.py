@@ -1,6 +1,7 @@
 """One segment on disk: a Zarr group, and a Parquet copy of its rows."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
@@ -12,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from vcodes.errors import DamageError
-from vcodes.store.blobs import path_of, read_blob, read_present, write_blob
+from vcodes.store.blobs import Blob, path_of, read_blob, read_present
 from vcodes.store.files import Files, fresh_name
 from vcodes.store.state import MAX_SEGMENT_CLIPS, Segment
 from vcodes.store.versions import Version
@@ -68,8 +69,17 @@ def write_segment(files: Files, version: Version, rows: pa.Table, codes: np.ndar
     ) as writer:
         writer.write_table(rows)
         writer.add_key_value_metadata({"vcodes": json.dumps(layout)})
-    files.write_many({f"{path_of('segments', name)}/{path}": data for path, data in group.items()})
-    blob = write_blob(files, "rows", parquet.getvalue().to_pybytes(), name)
+    contents = {f"{path_of('segments', name)}/{path}": data for path, data in group.items()}
+    contents[path_of("rows", name)] = copy = parquet.getvalue().to_pybytes()
+    try:
+        files.write_many(contents)
+    except BaseException:
+        with suppress(OSError):  # on a full disk, this leaves gc room for its commit
+            delete_segment(files, name)
+        raise
+    blob = Blob(name=name, size=len(copy), sha256=sha256(copy).hexdigest())
+    footer = int.from_bytes(copy[-8:-4], "little")
+    metadata = sum(len(data) for path, data in group.items() if path.endswith("zarr.json"))
     return Segment(
         rows=blob,
         order=(0, 0),
@@ -80,7 +90,13 @@ def write_segment(files: Files, version: Version, rows: pa.Table, codes: np.ndar
         mask="",
         code_bytes=len(group[CODES_FILE]),
         bytes=blob.size + sum(map(len, group.values())),
+        overhead=footer + metadata,
     )
+
+
+def delete_segment(files: Files, name: str) -> None:
+    files.delete(path_of("segments", name))
+    files.delete(path_of("rows", name))
 
 
 def read_rows(files: Files, segment: Segment, columns: list[str] | None = None) -> pa.Table:
@@ -121,6 +137,8 @@ def salvage_codes(
     from numcodecs import Zstd
 
     path = codes_path(segment)
+    if not len(rows):
+        return np.empty((0, *version.code_shape), version.dtype), np.zeros(0, bool)
     wanted, chunk_of_row = np.unique(rows // layout.chunk_clips, return_inverse=True)
     chunks = np.zeros((len(wanted), layout.chunk_clips, *version.code_shape), version.dtype)
     spans = layout.chunks[wanted]
@@ -165,7 +183,12 @@ def with_column(rows: pa.Table, name: str, values: Any) -> pa.Table:
 
 
 def _open_rows(files: Files, segment: Segment) -> pq.ParquetFile:
-    return pq.ParquetFile(pa.BufferReader(read_blob(files, "rows", segment.rows)))
+    data = read_blob(files, "rows", segment.rows)
+    with suppress(pa.ArrowException):
+        parquet = pq.ParquetFile(pa.BufferReader(data))
+        if parquet.metadata.num_rows == segment.clips:
+            return parquet
+    raise DamageError(f"{path_of('rows', segment.name)} does not hold the rows of its segment")
 
 
 def _zarr_group(

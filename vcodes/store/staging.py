@@ -4,6 +4,7 @@ from vcodes.errors import ConflictError, InputError
 from vcodes.store.files import fresh_name
 from vcodes.store.freeing import delete_named
 from vcodes.store.handle import Store
+from vcodes.store.log import read_commits
 from vcodes.store.state import Change, Refresh, Segment, Staged, State
 
 
@@ -78,6 +79,15 @@ def stage(store: Store, refresh: Refresh, finished: Staged | None, reclaim: bool
     store.log.commit("refresh", plan)
     delete_named(store.files, freed)
     return counted
+
+
+def last_published(store: Store) -> int:
+    """The number of the commit that ended the latest refresh."""
+    for number in range(store.commit, 0, -1):
+        commit, _ = next(read_commits(store.files, number, number))
+        if commit.action == "refresh" and commit.change.versions:
+            return number
+    raise InputError(f"no refresh of {store.url} has finished")
 
 
 def abort(store: Store) -> Refresh | None:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import Field, NonNegativeInt, PositiveInt, StringConstraints
 
+from vcodes.errors import DamageError
 from vcodes.recipe import ClipSettings, Settings
 from vcodes.store.blobs import Blob, Name
 from vcodes.store.versions import Version, VersionName
@@ -15,6 +16,8 @@ from vcodes.store.versions import Version, VersionName
 SPLIT_PATTERN = r"^[a-z0-9_-]{1,64}$"
 TRAIN = "train"
 MAX_SEGMENT_CLIPS = 1 << 16
+_PLAIN_TYPE = "(bool|int64|double|string)"
+ColumnType = Annotated[str, StringConstraints(pattern=f"^({_PLAIN_TYPE}|list<{_PLAIN_TYPE}>)$")]
 
 
 class Segment(Settings):
@@ -29,6 +32,7 @@ class Segment(Settings):
     mask: str
     code_bytes: NonNegativeInt
     bytes: NonNegativeInt
+    overhead: NonNegativeInt = 0  # of `bytes`, those that any number of clips would take
 
     @property
     def name(self) -> str:
@@ -38,7 +42,10 @@ class Segment(Settings):
         """For each row written, whether it still counts."""
         if not self.mask:
             return np.ones(self.clips, bool)
-        packed = zlib.decompressobj().decompress(b64decode(self.mask), self.clips)
+        try:
+            packed = zlib.decompressobj().decompress(b64decode(self.mask), self.clips)
+        except (zlib.error, ValueError):
+            raise DamageError(f"the log holds no valid mask for segment {self.name}") from None
         return np.unpackbits(np.frombuffer(packed, np.uint8), count=self.clips) == 0
 
     def keeping(self, alive: np.ndarray) -> Self | None:
@@ -75,8 +82,10 @@ class Skip(Settings):
 
 
 class Parts(Settings):
+    job: str
     total: PositiveInt
     unfinished: tuple[int, ...]
+    videos: tuple[str, ...]  # a few, to tell two datasets of one recipe apart
 
 
 class Change(Settings):
@@ -89,7 +98,7 @@ class Change(Settings):
     evicted: dict[Name, Blob | None] = Field(default_factory=dict)
     skipped: dict[str, Skip | None] = Field(default_factory=dict)
     parts: dict[str, Parts | None] = Field(default_factory=dict)
-    columns: dict[str, str] = Field(default_factory=dict)
+    columns: dict[str, ColumnType] = Field(default_factory=dict)
     classes: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
     version: VersionName | None = None
@@ -101,7 +110,16 @@ class Change(Settings):
         return self.model_copy(update=fields)
 
 
-MAPPINGS = ("segments", "staged", "versions", "index", "evicted", "skipped", "parts", "columns")
+MAPPINGS = (
+    "segments",
+    "staged",
+    "versions",
+    "index",
+    "evicted",
+    "skipped",
+    "parts",
+    "columns"
+)
 
 
 class State(Settings):
@@ -117,7 +135,7 @@ class State(Settings):
     evicted: dict[Name, Blob] = Field(default_factory=dict)
     skipped: dict[str, Skip] = Field(default_factory=dict)
     parts: dict[str, Parts] = Field(default_factory=dict)
-    columns: dict[str, str] = Field(default_factory=dict)
+    columns: dict[str, ColumnType] = Field(default_factory=dict)
     classes: tuple[str, ...] = ()
     tasks: tuple[str, ...] = ()
     refresh: Refresh | None = None

@@ -51,5 +51,8 @@ def describe(store: Store) -> dict[str, Any]:
         },
         "skipped": {name: skip.model_dump() for name, skip in state.skipped.items()},
         "refresh": refresh,
-        "unfinished": {job: parts.model_dump() for job, parts in state.parts.items()},
+        "unfinished": {
+            job: parts.model_dump(include={"total", "unfinished"})
+            for job, parts in state.parts.items()
+        },
     }

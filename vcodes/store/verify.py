@@ -1,8 +1,10 @@
 """Checking every byte of a store, and dropping what is beyond saving."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from hashlib import sha256
 
 import numpy as np
 from tqdm import tqdm
@@ -10,11 +12,14 @@ from tqdm import tqdm
 from vcodes.errors import DamageError
 from vcodes.recipe import Location
 from vcodes.store import log
-from vcodes.store.blobs import Blob, path_of, read_blob, read_checked
-from vcodes.store.files import Files
+from vcodes.store.blobs import SUFFIXES, Blob, path_of, read_blob, read_checked
+from vcodes.store.files import DRAFT, Files
 from vcodes.store.handle import Store, store_files
+from vcodes.store.sealed import unseal
 from vcodes.store.segments import codes_path, read_layout, salvage_codes, salvage_ids
 from vcodes.store.state import Change, Segment, State, names_used
+
+NOTES = "shards"  # reminders of the folders that were sharded from a store
 
 
 @dataclass(frozen=True)
@@ -45,9 +50,13 @@ def repair(url: Location | Store | None = None, progress: bool = False) -> list[
         files.replace(log.ROOT, log.ROOT_GROUP)
     if log.HEAD in damaged:
         log.write_head(files, store.commit)
-    names = {
-        path.split("/")[1][:32] for path in damaged if not path.startswith("log") and "/" in path
-    }
+    names = set()
+    for path in damaged:
+        folder, _, name = path.partition("/")
+        if folder == NOTES:
+            files.delete(path)
+        elif folder in SUFFIXES:
+            names.add(name[:32])
     if names:
         store.log.persist(partial(_drop, store, names))
     return faults
@@ -55,8 +64,10 @@ def repair(url: Location | Store | None = None, progress: bool = False) -> list[
 
 def _inspect(files: Files, progress: bool) -> tuple[Store | None, list[Fault]]:
     newest, absent = log.list_log(files)
-    if not newest and not files.list("weights"):
-        log.Log.open(files)  # says that there is no store
+    log.require_known_format(files)
+    if not newest:
+        with suppress(DamageError):
+            log.Log.open(files)  # says that there is no store, unless one has lost its log
     faults = [Fault(log.commit_path(number), "missing") for number in absent]
     segments: dict[str, Segment] = {}
     blobs: dict[str, tuple[str, Blob]] = {}
@@ -67,6 +78,8 @@ def _inspect(files: Files, progress: bool) -> tuple[Store | None, list[Fault]]:
         except DamageError:
             faults.append(Fault(log.commit_path(number), "cut or altered"))
             parent = None
+            segments.clear()  # it may have freed any of them
+            blobs.clear()
             continue
         if parent not in (None, commit.parent):
             faults.append(Fault(log.commit_path(number), "from another history"))
@@ -75,7 +88,7 @@ def _inspect(files: Files, progress: bool) -> tuple[Store | None, list[Fault]]:
         for name in commit.change.freed:
             segments.pop(name, None)
             blobs.pop(name, None)
-    faults.extend(_marker_faults(files))
+    faults += [*_marker_faults(files), *_note_faults(files)]
     try:
         store = Store(log.Log(files, newest))
     except DamageError:
@@ -106,7 +119,9 @@ def _collect(
 
 
 def _marker_faults(files: Files) -> Iterator[Fault]:
-    if not files.exists(log.ROOT) or files.read(log.ROOT) != log.ROOT_GROUP:
+    try:
+        read_checked(files, log.ROOT, sha256(log.ROOT_GROUP).hexdigest())
+    except DamageError:
         yield Fault(log.ROOT, _problem(files, log.ROOT))
     try:
         head = log.read_head(files)
@@ -116,6 +131,15 @@ def _marker_faults(files: Files) -> Iterator[Fault]:
         if head > (newest := log.list_log(files)[0]):
             lost = f"counts {head} commits, but {log.commit_path(newest + 1)} is missing"
             yield Fault(log.HEAD, lost)
+
+
+def _note_faults(files: Files) -> Iterator[Fault]:
+    for path in (f"{NOTES}/{name}" for name in files.list(NOTES) if not DRAFT.fullmatch(name)):
+        try:
+            with suppress(FileNotFoundError):
+                unseal(files.read(path), path)
+        except DamageError:
+            yield Fault(path, _problem(files, path))
 
 
 def _blob_faults(store: Store, folder: str, blob: Blob) -> Iterator[Fault]:

@@ -10,6 +10,7 @@ from xarray.backends import BackendArray, BackendEntrypoint
 from xarray.core import indexing
 
 from vcodes.errors import InputError
+from vcodes.wording import several
 
 if TYPE_CHECKING:  # xarray imports every backend, so this module keeps its own imports light
     from vcodes.store.handle import Store
@@ -41,12 +42,12 @@ class ClipIndex(xr.Index):
     pandas' indexes take one column at a time, and no list where values repeat.
     """
 
-    def __init__(self, columns: Mapping[Any, np.ndarray]) -> None:
-        self.columns = columns
+    def __init__(self, columns: Mapping[Any, np.ndarray], names: Mapping[str, list[str]]) -> None:
+        self.columns, self.names = columns, names
 
     @classmethod
     def from_variables(cls, variables: Mapping[Any, xr.Variable], *, options: Any) -> Self:
-        return cls({name: variable.values for name, variable in variables.items()})
+        return cls({name: variable.values for name, variable in variables.items()}, options)
 
     def create_variables(
         self, variables: Mapping[Any, xr.Variable] | None = None
@@ -58,7 +59,7 @@ class ClipIndex(xr.Index):
         if not isinstance(rows, slice) and (np.ndim(rows) != 1 or _has_other_dimension(rows)):
             return None
         rows = rows if isinstance(rows, slice) else np.asarray(rows)
-        return type(self)({name: values[rows] for name, values in self.columns.items()})
+        return type(self)({name: values[rows] for name, values in self.columns.items()}, self.names)
 
     def sel(self, labels: dict[Any, Any], **_: Any) -> indexing.IndexSelResult:
         chosen = np.ones(len(self.columns["clip_id"]), bool)
@@ -67,11 +68,17 @@ class ClipIndex(xr.Index):
             if isinstance(wanted, slice):
                 chosen &= True if wanted.start is None else (column >= wanted.start).to_numpy()
                 chosen &= True if wanted.stop is None else (column <= wanted.stop).to_numpy()
-            elif (matches := column.isin(np.ravel(wanted)).to_numpy()).any():
+            elif (matches := column.isin(self._values(name, wanted)).to_numpy()).any():
                 chosen &= matches
             else:
                 raise KeyError(f"no clip has {name}={wanted!r}")
         return indexing.IndexSelResult({"clip": np.flatnonzero(chosen)})
+
+    def _values(self, column: str, wanted: Any) -> list[Any]:
+        """Labels and tasks may be given by name."""
+        names = self.names.get(column, [])
+        values = np.ravel(np.asarray(wanted, object)).tolist()
+        return [names.index(value) if value in names else value for value in values]
 
     def equals(self, other: xr.Index, **_: Any) -> bool:
         return isinstance(other, ClipIndex) and np.array_equal(
@@ -79,7 +86,9 @@ class ClipIndex(xr.Index):
         )
 
 
-def to_dataset(store: "Store", version: str | None = None) -> xr.Dataset:
+def to_dataset(
+    store: "Store", version: str | None = None, dropped: Iterable[str] = ()
+) -> xr.Dataset:
     from copy import copy
 
     from vcodes.store.segments import DIMENSIONS
@@ -99,7 +108,10 @@ def to_dataset(store: "Store", version: str | None = None) -> xr.Dataset:
     }
     attributes = {"commit": store.commit, **store.settings.model_dump()}
     dataset = xr.Dataset({"codes": xr.Variable(DIMENSIONS, codes)}, columns, attributes)
-    return dataset.set_xindex(list(columns), ClipIndex)
+    dataset = dataset.drop_vars(set(dropped) - {"clip_id"}, errors="ignore")
+    return dataset.set_xindex(
+        list(dataset.coords), ClipIndex, label=store.classes, task=store.tasks
+    )
 
 
 class VcodesBackend(BackendEntrypoint):
@@ -115,11 +127,7 @@ class VcodesBackend(BackendEntrypoint):
     ) -> xr.Dataset:
         from vcodes.store.handle import open_store
 
-        dataset = to_dataset(open_store(filename_or_obj), version)
-        if drop_variables:
-            dataset = dataset.drop_indexes(list(dataset.xindexes)).drop_vars(drop_variables)
-            dataset = dataset.set_xindex(list(dataset.coords), ClipIndex)
-        return dataset
+        return to_dataset(open_store(filename_or_obj), version, several(drop_variables))
 
 
 def _has_other_dimension(rows: Any) -> bool:
