@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import asdict, is_dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 from typer import Option
@@ -40,6 +40,7 @@ Frames = Annotated[int | None, Option(help="Frames in a clip. [default: the stor
 Fps = Annotated[float | None, Option(help="Frames a second. [default: the store's, else 25]")]
 Device = Annotated[str, Option(help="cpu, cuda, cuda:1, or auto for CUDA where there is one.")]
 Workers = Annotated[int | None, Option(help="Cores to use. [default: all]")]
+Engine = Annotated[Literal["local", "ray"], Option(help="ray: on a running Ray cluster.")]
 PartOfJob = Annotated[
     str | None, Option("--part", metavar="I/N", help="Do share I (from 0) of N, as in a job array.")
 ]

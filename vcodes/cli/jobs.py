@@ -1,8 +1,7 @@
 """The commands that make things: encode, train, refresh, shard, demo."""
 
 import os
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Option
 
@@ -10,11 +9,6 @@ import vcodes
 from vcodes.cli import app as shared
 from vcodes.cli.app import app, show
 from vcodes.errors import InputError
-
-
-class Via(StrEnum):
-    CODES = "codes"
-    SOURCE = "source"
 
 
 @app.command()
@@ -33,6 +27,7 @@ def encode(
     fps: shared.Fps = None,
     device: shared.Device = "auto",
     workers: shared.Workers = None,
+    engine: shared.Engine = "local",
     part: shared.PartOfJob = None,
     strict: Annotated[bool, Option("--strict", help="Fail if any file is left out.")] = False,
     replace: Annotated[
@@ -58,6 +53,7 @@ def encode(
         fps=fps,
         device=device,
         workers=workers,
+        engine=engine,
         part=part,
         strict=strict,
         replace=replace,
@@ -133,11 +129,14 @@ def refresh(
     dry_run: shared.DryRun = False,
     force: Annotated[bool, Option("--force", help="Even if it would wreck the codes.")] = False,
     abort: Annotated[bool, Option("--abort", help="Give up an unfinished refresh.")] = False,
-    via: Annotated[Via, Option(help="source: from the videos of --dataset.")] = Via.CODES,
+    via: Annotated[
+        Literal["codes", "source"], Option(help="source: from the videos of --dataset.")
+    ] = "codes",
     dataset: shared.DatasetName = None,
     root: shared.Root = None,
     device: shared.Device = "auto",
     workers: shared.Workers = None,
+    engine: shared.Engine = "local",
     part: shared.PartOfJob = None,
     as_json: shared.Json = False,
 ) -> None:
@@ -159,11 +158,12 @@ def refresh(
         reclaim=reclaim,
         dry_run=dry_run,
         force=force,
-        via=via.value,
+        via=via,
         dataset=dataset,
         root=root,
         device=device,
         workers=workers,
+        engine=engine,
         part=part,
     )
     return show(result, as_json)
