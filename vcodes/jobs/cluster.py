@@ -1,5 +1,6 @@
 """The Ray engine: an actor for each GPU, or else for each node, fed one unit at a time."""
 
+import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -136,7 +137,7 @@ def _connect() -> None:
     # Left to itself Ray would start a cluster, and that queries cloud metadata addresses.
     address = os.environ.get("RAY_ADDRESS", "auto")
     try:
-        ray.init(address, logging_level="warning")
+        ray.init(address, logging_level=logging.WARNING)
     except ConnectionError:
         raise InputError(
             f"--engine ray found no cluster at the address {address!r}. Start one with "
