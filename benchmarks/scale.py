@@ -102,7 +102,8 @@ def plan(url: Path) -> float:
     names = [f"train/video_{number:08d}.mp4" for number in video.tolist()]
     examples = pd.DataFrame(dict.fromkeys(["example", "video", "source"], names))
     examples = examples.assign(label=video % 700, task=video % 10, split="train")
-    dataset = Dataset("scale", "", examples, store.classes, store.tasks, pd.DataFrame(), [])
+    found = examples, store.classes, store.tasks, pd.DataFrame(), [], pd.Index(names)
+    dataset = Dataset("scale", "", *found)
     return timed(lambda: make_plan(store, dataset, False, False, lambda video: False))
 
 

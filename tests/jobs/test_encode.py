@@ -139,3 +139,24 @@ def test_wrong_options_are_named(encoded, drawn, options, message):
 def test_a_folder_with_other_files_does_not_become_a_store(videos):
     with pytest.raises(vcodes.InputError, match="not a store and is not empty"):
         vcodes.encode("folder", videos, videos, **OPTIONS)
+
+
+def test_a_file_moved_to_test_is_not_left_training_beside_itself(encoded, videos):
+    (videos / VIDEO).rename(videos / "test/slide/slide_train_00.mp4")
+    result = vcodes.encode("folder", videos, encoded, **OPTIONS)
+    assert result.clips == 0
+    assert "--replace" in str(result)
+    assert vcodes.encode("folder", videos, encoded, replace=True, **OPTIONS).clips == 3
+    table, _ = contents(encoded)
+    assert table.split[table.video.str.endswith("slide_train_00.mp4")].tolist() == ["test"] * 3
+
+
+def test_an_edited_manifest_row_is_not_stored_twice(encoded, videos):
+    def encode(label, **options):
+        rows = f"path,start,stop,label\n{VIDEO},0.5,2,{label}\n{VIDEO},0.5,2,other\n"
+        (videos / "manifest.csv").write_text(rows)
+        return vcodes.encode("manifest", videos, encoded, **options).clips
+
+    assert [encode("cat"), encode("dog"), encode("dog", replace=True)] == [4, 0, 2]
+    store = vcodes.open(encoded)
+    assert sorted(store.classes[n] for n in store.table().label[54:]) == ["dog"] * 2 + ["other"] * 2

@@ -37,7 +37,8 @@ class Dataset:
     - `split`, then the recipe's own columns.
 
     `missing` has `video`, `reason` and `examples` (a count) for selected annotations without a
-    source. `notes` are lines to show the user.
+    source. `notes` are lines to show the user. `listed` has the key of every annotation, selected
+    or not.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Dataset:
     tasks: list[str]
     missing: pd.DataFrame
     notes: list[str]
+    listed: pd.Index
     labeller: ClipLabeller | None = field(default=None, repr=False)
 
     def label_clips(self, clips: pd.DataFrame) -> pd.DataFrame:

@@ -92,6 +92,7 @@ def find_examples(
         tasks=annotations.tasks,
         missing=missing,
         notes=notes,
+        listed=pd.Index(annotations.rows["example"]),
         labeller=annotations.labeller,
     )
 

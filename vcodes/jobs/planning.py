@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from vcodes.datasets import Dataset
 from vcodes.errors import VideoError
+from vcodes.jobs.twins import former_clips
 from vcodes.store import Store
 from vcodes.store.columns import clip_ids
 from vcodes.store.eviction import evicted_entries, ids_of
@@ -57,6 +58,15 @@ def make_plan(
     outdated = {
         str(video): ids.to_numpy() for video, ids in stored[stale].groupby("video")["clip_id"]
     }
+    new = examples[~done & ~examples["example"].isin(stored["example"]).to_numpy()]
+    twins = former_clips(store, dataset, new)
+    relabelled += twins
+    is_twin = examples["example"].isin(twins).to_numpy()
+    if replace:
+        for video, key in examples.loc[is_twin, ["video", "example"]].itertuples(index=False):
+            outdated[video] = np.union1d(outdated.get(video, twins[key]), twins[key])
+    else:
+        done |= is_twin
     return Plan(examples[~done], int(done.sum()), changed, relabelled, outdated, ids_of(entries))
 
 
