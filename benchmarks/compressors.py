@@ -9,14 +9,12 @@ sizes; JPEG codes a clip's frames as one mosaic, so that it pays for one header 
 """
 
 import argparse
-import io
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import av
 import footage
 import numpy as np
 import pandas as pd
@@ -24,6 +22,7 @@ from PIL import Image
 
 import vcodes
 from vcodes.jobs.runtime import ModelRunner, pick_device, worker_count
+from vcodes.video.packing import read_h264, read_jpeg, write_h264, write_jpeg
 
 SIZES = {
     "default": 112,
@@ -35,39 +34,10 @@ SIZES = {
 }
 CORES = worker_count(None)
 SCALES = (1, 2, 4, 8)
-
-
-def h264_write(frames, level):
-    encoder = av.CodecContext.create("libx264", "w")
-    encoder.height, encoder.width = frames.shape[1:3]
-    encoder.pix_fmt, encoder.framerate, encoder.thread_count = "yuv420p", 25, 1
-    encoder.options = {"crf": str(51 - level / 2), "tune": "psnr", "preset": "medium"}
-    packets = []
-    for number, pixels in enumerate(frames):
-        frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
-        frame.pts = number
-        packets += encoder.encode(frame)
-    units = b"".join(map(bytes, packets + encoder.encode(None))).split(b"\0\0\1")
-    # x264 writes its settings into a message that no decoder needs.
-    return b"\0\0\1".join(unit for unit in units if unit[:1] != b"\x06")
-
-
-def h264_read(data, count):
-    decoder, convert = av.CodecContext.create("h264", "r"), av.video.reformatter.VideoReformatter()
-    decoder.thread_count = 1
-    packets = [*decoder.parse(data), *decoder.parse(None), None]
-    frames = [frame for packet in packets for frame in decoder.decode(packet)]
-    return np.stack([convert.reformat(f, format="rgb24", threads=1).to_ndarray() for f in frames])
-
-
-def jpeg_write(frames, level):
-    data = io.BytesIO()
-    Image.fromarray(np.concatenate(frames)).save(data, "JPEG", quality=level + 1, optimize=True)
-    return data.getvalue()
-
-
-def jpeg_read(data, count):
-    return np.stack(np.split(np.asarray(Image.open(io.BytesIO(data))), count))
+RIVALS = {
+    "H.264": (lambda frames, level: write_h264(frames, 51 - level / 2), read_h264),
+    "JPEG": (lambda frames, level: write_jpeg(frames, level + 1), read_jpeg),
+}
 
 
 def resized(frames, side):
@@ -100,8 +70,7 @@ def rival(write, read, clips, budget):
         levels, _ = rate(lambda frames: best_level(write, frames, budget), small)
         pairs = list(zip(small, levels, strict=True))
         files, writing = rate(lambda pair: write(pair[0], pair[1] or 0), pairs)
-        pairs = list(zip(files, clips, strict=True))
-        decoded, reading = rate(lambda pair: read(pair[0], pair[1].frames), pairs)
+        decoded, reading = rate(read, files)
         psnr, ssim = footage.psnr_and_ssim((resized(d, size) for d in decoded), clips).mean(0)
         return psnr, ssim, np.mean(list(map(len, files))), writing, reading
 
@@ -166,10 +135,7 @@ def main():
             show(f"{recipe}, {len(clips)} clips", *ours(store, clips, Path(scratch)))
         if (budget := store.version_record().code_bytes) not in compared:
             compared.add(budget)
-            for name, codec in {
-                "H.264": (h264_write, h264_read),
-                "JPEG": (jpeg_write, jpeg_read),
-            }.items():
+            for name, codec in RIVALS.items():
                 side, figures = rival(*codec, clips, budget)
                 show(f"{name} at {side} px", *figures)
 

@@ -61,6 +61,7 @@ def main():
     parser.add_argument("--root", type=Path, required=True)
     parser.add_argument("--size", type=int, default=224)
     parser.add_argument("--every", type=int, default=1)
+    parser.add_argument("--no-vqvae", action="store_true", help="leave out the slow run")
     parser.add_argument("--script", nargs=2, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.script:
@@ -75,7 +76,8 @@ def main():
         encode = [sys.executable, "-m", "vcodes", "encode", "--dataset", "folder", "--store", store]
         ours, summary = timed(*encode, *given)
         print(f"vcodes encode, with fitting v1: {ours:.1f} s. {summary}", flush=True)
-        for name, weights in (("our compressor", store), ("the paper's VQ-VAE", "vqvae")):
+        models = [("our compressor", store), ("the paper's VQ-VAE", "vqvae")]
+        for name, weights in models[: 1 if options.no_vqvae else 2]:
             theirs, count = timed(sys.executable, __file__, *given, "--script", work, weights)
             print(f"usual script, {name}: {theirs:.1f} s, {count}; {theirs / ours:.2f}× ours")
     return None

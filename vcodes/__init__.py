@@ -8,6 +8,9 @@ from vcodes.errors import ConflictError, DamageError, InputError, VcodesError, V
 if TYPE_CHECKING:
     from vcodes.compressors import Compressor
     from vcodes.compressors.augmenter import Views
+    from vcodes.continual.code_buffer import CodeBuffer
+    from vcodes.continual.learn import learn
+    from vcodes.continual.method import Method
     from vcodes.jobs.encode import encode
     from vcodes.jobs.importing import import_tokens
     from vcodes.jobs.refresh import refresh
@@ -22,13 +25,16 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that `import vcodes` does not wait for torch.
 _LAZY = {
+    "CodeBuffer": "continual.code_buffer:CodeBuffer",
     "Compressor": "compressors:Compressor",
     "Evaluator": "shards.evaluator:Evaluator",
+    "Method": "continual.method:Method",
     "Store": "store:Store",
     "Views": "compressors.augmenter:Views",
     "create": "store:create_store",
     "encode": "jobs.encode:encode",
     "import_tokens": "jobs.importing:import_tokens",
+    "learn": "continual.learn:learn",
     "load": "shards.loader:load",
     "open": "store:open_store",
     "read_clips": "video:read_clips",
@@ -38,11 +44,13 @@ _LAZY = {
 }
 
 __all__ = [
+    "CodeBuffer",
     "Compressor",
     "ConflictError",
     "DamageError",
     "Evaluator",
     "InputError",
+    "Method",
     "Store",
     "VcodesError",
     "VideoError",
@@ -50,6 +58,7 @@ __all__ = [
     "create",
     "encode",
     "import_tokens",
+    "learn",
     "load",
     "open",
     "read_clips",

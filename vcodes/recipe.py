@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from vcodes.errors import InputError
 
 Location = str | PathLike[str]
-RecipeKind = Literal["datasets", "compressors"]
-RECIPE_KINDS: tuple[RecipeKind, ...] = ("datasets", "compressors")
+RecipeKind = Literal["datasets", "compressors", "experiments"]
+RECIPE_KINDS: tuple[RecipeKind, ...] = ("datasets", "compressors", "experiments")
 
 
 class Settings(BaseModel):

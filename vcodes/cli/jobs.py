@@ -130,7 +130,8 @@ def refresh(
     force: Annotated[bool, Option("--force", help="Even if it would wreck the codes.")] = False,
     abort: Annotated[bool, Option("--abort", help="Give up an unfinished refresh.")] = False,
     via: Annotated[
-        Literal["codes", "source"], Option(help="source: from the videos of --dataset.")
+        Literal["codes", "pixels", "source"],
+        Option(help="pixels: always decode and encode. source: from the videos of --dataset."),
     ] = "codes",
     dataset: shared.DatasetName = None,
     root: shared.Root = None,

@@ -123,7 +123,7 @@ def recipes(
     name: Annotated[str | None, Argument(help="Print this recipe, to copy and change.")] = None,
     as_json: shared.Json = False,
 ) -> None:
-    """List the shipped dataset and compressor recipes, or print one."""
+    """List the shipped dataset, compressor and experiment recipes, or print one."""
     from vcodes.recipe import RECIPE_KINDS, read_recipe, recipe_text, shipped_recipes
 
     kinds = {recipe: kind for kind in RECIPE_KINDS for recipe in shipped_recipes(kind)}

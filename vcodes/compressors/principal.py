@@ -36,5 +36,5 @@ def start_at_pca(
         kernel = kernel if is_last else torch.cat([kernel, -kernel])
         for layer, scale in ((down, 1 / 2), (up, 2)):
             for parameter in layer.parameters():
-                parameter *= _NOISE
+                parameter.mul_(_NOISE)
             layer.weight[: len(kernel), : kernel.shape[1], 1:3, 1:3] += kernel * scale

@@ -17,6 +17,7 @@ from torch.nn import functional as F
 
 from vcodes.compressors.bands import BandQuantiser
 from vcodes.compressors.base import Compressor, Transcoder
+from vcodes.compressors.cosines import cosines
 from vcodes.compressors.variety import altered, window
 from vcodes.recipe import ClipSettings, Settings
 
@@ -70,10 +71,10 @@ class TubeCodec(Compressor):
         self.smoother = nn.Parameter(torch.zeros(self.components, neighbours, 3, 3))
         self.register_buffer("basis", F.normalize(torch.randn(values, self.components), dim=0))
         self.register_buffer("order", torch.arange(self.bands * self.width))
-        self.register_buffer("cosines", _cosines(self.length), persistent=False)
+        self.register_buffer("cosines", cosines(self.length), persistent=False)
         parts = torch.eye(self.length).tensor_split(self.cells)
         orders = min(_EMBEDDED[0], len(parts[-1]))
-        per_cell = torch.cat([_cosines(len(part))[:orders] @ part for part in parts])
+        per_cell = torch.cat([cosines(len(part))[:orders] @ part for part in parts])
         self.register_buffer("cell_cosines", per_cell @ self.cosines.T, persistent=False)
         self.register_buffer("spread", torch.ones(orders * min(_EMBEDDED[1], self.components)))
 
@@ -207,9 +208,3 @@ class TubeCodec(Compressor):
             patches = self._patches(clip[None]).reshape(-1, values)[::stride].float() - _GREY
             moments += patches.T @ patches
         self.basis.copy_(torch.linalg.eigh(moments)[1].flip(1)[:, : self.components])
-
-
-def _cosines(length: int) -> Tensor:
-    """The orthonormal DCT-II, a row for each frequency."""
-    steps = torch.arange(length, dtype=torch.float64)
-    return F.normalize(torch.cos(math.pi * steps[:, None] * (steps + 0.5) / length)).float()

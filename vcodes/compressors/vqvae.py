@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from itertools import pairwise
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from pydantic import Field
@@ -162,7 +162,7 @@ class VQVAE(Compressor):
     def optimiser(self, learning_rate: float | None = None) -> torch.optim.Optimizer:
         rate = learning_rate or self.learning_rate
         # At the decoder's rate, the encoder runs away from the codebooks.
-        encoder = {"params": self.encoder.parameters(), "lr": rate / 40}
+        encoder: dict[str, Any] = {"params": self.encoder.parameters(), "lr": rate / 40}
         return torch.optim.Adam([encoder, {"params": self.decoder.parameters()}], rate)
 
     def after_step(self, shared: bool = False) -> None:

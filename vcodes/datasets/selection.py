@@ -26,17 +26,23 @@ def deal(annotations: Annotations, count: int, seed: int, notes: list[str]) -> A
         )
     if not 0 <= seed < 2**32:
         raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
-    # Unlike default_rng, RandomState is frozen: a seed means one order in every NumPy release.
-    order = np.random.RandomState(seed).permutation(classes)
-    share, remainder = divmod(len(classes), count)
     # The extra last place serves the label -1.
     task_of = np.zeros(len(annotations.classes) + 1, dtype=np.int64)
-    task_of[order[remainder:]] = np.repeat(np.arange(count), share)
+    task_of[classes] = deal_classes(len(classes), count, seed)
     labels = annotations.rows["label"].to_numpy()
     if (labels < 0).any():
         notes.append("Examples without a label are in task 0.")
     rows = annotations.rows.assign(task=task_of[labels])
     return replace(annotations, rows=rows, tasks=[str(task) for task in range(count)])
+
+
+def deal_classes(classes: int, count: int, seed: int, base: int = 0) -> np.ndarray:
+    """The task of each class. `base` classes make a task of their own before the other `count`."""
+    # Unlike default_rng, RandomState is frozen: a seed means one order in every NumPy release.
+    order = np.random.RandomState(seed).permutation(classes)
+    share, remainder = divmod(classes - base, count)
+    sizes = [base] * bool(base) + [share + remainder] + [share] * (count - 1)
+    return np.repeat(np.arange(len(sizes)), sizes)[np.argsort(order)]
 
 
 def in_splits(rows: pd.DataFrame, splits: Sequence[str], notes: list[str]) -> pd.DataFrame:

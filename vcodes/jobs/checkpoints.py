@@ -1,4 +1,4 @@
-"""The state of an unfinished training run, kept in the store's folder."""
+"""The state of an unfinished training run, kept in the folder of its store or its run."""
 
 import json
 from contextlib import suppress
@@ -19,8 +19,10 @@ _AUGMENTER = ".augmenter"
 class Checkpoint:
     """`request` describes the run. A checkpoint of another run, or a damaged one, is ignored."""
 
-    def __init__(self, files: Files, version: str, request: dict[str, Any]) -> None:
-        self.files = files
+    def __init__(
+        self, files: Files, version: str, request: dict[str, Any], in_store: bool = True
+    ) -> None:
+        self.files, self._in_store = files, in_store
         self.path = f"training/{version}.checkpoint"
         self._request = json.dumps(request, sort_keys=True).encode()
 
@@ -37,7 +39,8 @@ class Checkpoint:
             bytearray(json.dumps(place), "ascii"), dtype=torch.uint8
         )
         data = safetensors.torch.save({name: t.cpu().contiguous() for name, t in tensors.items()})
-        prepare_folder(self.files)
+        if self._in_store:
+            prepare_folder(self.files)
         self.files.replace(self.path, self._digest(data) + data)
 
     def load(self, model: nn.Module, optimiser: torch.optim.Optimizer) -> Any:

@@ -15,6 +15,7 @@ from vcodes.jobs.augmenting import AugmenterLesson
 from vcodes.jobs.checkpoints import Checkpoint
 from vcodes.jobs.ranks import Ranks
 from vcodes.jobs.replay import Replay
+from vcodes.jobs.runtime import mixed_precision
 from vcodes.jobs.windows import Clips, Windows
 
 CHECKPOINT_SECONDS = 60.0
@@ -140,12 +141,11 @@ class Descent:
         for group, highest in zip(self.optimiser.param_groups, self._rates, strict=True):
             group["lr"] = highest * rate
         self.optimiser.zero_grad()
-        mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         total = 0.0
         with torch.random.fork_rng([device] if device.type == "cuda" else []):
             torch.manual_seed(self.schedule.seed + place.step)
             for pixels in batch:
-                with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+                with mixed_precision(device):
                     loss = self.model.loss(pixels) / len(batch)
                 (loss / active).backward()
                 total += loss.item()

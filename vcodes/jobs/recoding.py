@@ -8,6 +8,7 @@ import pyarrow as pa
 import torch
 
 from vcodes.compressors import Compressor
+from vcodes.compressors.base import Transcoder
 from vcodes.compressors.quality import psnr
 from vcodes.datasets import Dataset, find_examples
 from vcodes.jobs.coding import code_sources
@@ -32,16 +33,22 @@ class Trial:
     wrecked: bool
 
 
+def transcoder(old: Compressor, new: Compressor, via: str) -> Transcoder:
+    """Via `pixels` it takes no short cut between the two."""
+    return Compressor.transcoder(new, old) if via == "pixels" else new.transcoder(old)
+
+
 @dataclass
 class Recoder:
     store: Store
     old: Compressor
     new: Compressor
     runner: ModelRunner
+    via: str
     videos: tuple[Dataset, DecoderPool] | None = None
 
     def __post_init__(self) -> None:
-        self._transcode = self.new.transcoder(self.old)
+        self._transcode = transcoder(self.old, self.new, self.via)
 
     def trial(self, segments: list[Segment]) -> Trial:
         """How far the new decodings of a sample are from the old."""
@@ -112,6 +119,7 @@ def open_recoder(
     store: Store,
     source: str,
     target: str,
+    via: str,
     dataset: Location | None,
     root: Location | None,
     device: str,
@@ -124,4 +132,4 @@ def open_recoder(
         found = find_examples(dataset, root)
         videos = found, stack.enter_context(DecoderPool(store.settings, count))
     runner = stack.enter_context(ModelRunner(chosen, count, store.settings))
-    return Recoder(store, old, new, runner, videos)
+    return Recoder(store, old, new, runner, via, videos)

@@ -36,7 +36,7 @@ def refresh(
     reclaim: bool = False,
     dry_run: bool = False,
     force: bool = False,
-    via: Literal["codes", "source"] = "codes",
+    via: Literal["codes", "pixels", "source"] = "codes",
     dataset: Location | None = None,
     root: Location | None = None,
     device: str = "auto",
@@ -55,7 +55,9 @@ def refresh(
     require_engine(engine)
     store.log.catch_up()
     source, version = store.version_record(source).name, store.version_record(target)
-    if via not in ("codes", "source") or (via == "source") != bool(dataset):
+    if via not in ("codes", "pixels", "source"):
+        raise InputError(f"--via takes codes, pixels or source, not {via!r}")
+    if (via == "source") != bool(dataset):
         raise InputError(
             "--via source and --dataset (with --root) go together: give both or neither"
         )
@@ -77,7 +79,7 @@ def refresh(
 
         root = find_examples(dataset, root).root
         dataset = Path(dataset).resolve() if Path(dataset).is_file() else dataset
-    setup = partial(_open_worker, store.url, source, target, dataset, root)
+    setup = partial(_open_worker, store.url, source, target, via, dataset, root)
     with ExitStack() as stack:
         try:
             crew = open_crew(stack, engine, setup, device, workers)
@@ -105,6 +107,7 @@ def _open_worker(
     url: str,
     source: str,
     target: str,
+    via: str,
     dataset: Location | None,
     root: Location | None,
     stack: ExitStack,
@@ -113,7 +116,7 @@ def _open_worker(
 ) -> "Recoder":
     from vcodes.jobs.recoding import open_recoder
 
-    return open_recoder(stack, open_store(url), source, target, dataset, root, device, workers)
+    return open_recoder(stack, open_store(url), source, target, via, dataset, root, device, workers)
 
 
 def _try_out(recoder: "Recoder", source: str) -> "Trial | None":

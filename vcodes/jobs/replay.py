@@ -7,15 +7,24 @@ import numpy as np
 import pandas as pd
 import torch
 
+from vcodes.compressors import Compressor
 from vcodes.store import Store
 from vcodes.store.state import TRAIN
 
 
 class Replay:
-    """The decoded codes of the training split, of the given task names or else of all."""
+    """The decoded codes of the training split, of the given task names or else of all.
+
+    Each is decoded by its own version, unless a `decoder` is given for all.
+    """
 
     def __init__(
-        self, store: Store, tasks: Collection[str] | None, device: torch.device, seed: int
+        self,
+        store: Store,
+        tasks: Collection[str] | None,
+        device: torch.device,
+        seed: int,
+        decoder: Compressor | None = None,
     ) -> None:
         training = [segment for segment in store.segments if segment.split == TRAIN]
         rows = store.rows(["clip_id", "task"], training)
@@ -30,7 +39,9 @@ class Replay:
         self.store = store
         self.ids, self._versions = rows["clip_id"].to_numpy()[chosen], versions[chosen]
         self.tasks = [store.tasks[n] for n in np.unique(rows["task"].to_numpy()[chosen])]
-        self._decoder = cache(lambda number: store.compressor(store.versions[number]).to(device))
+        self._decoder = cache(
+            lambda number: decoder or store.compressor(store.versions[number]).to(device)
+        )
 
     def __len__(self) -> int:
         return len(self.ids)

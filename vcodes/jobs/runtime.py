@@ -75,6 +75,13 @@ def pick_device(name: str) -> "torch.device":
     return device
 
 
+def mixed_precision(device: "torch.device") -> "torch.autocast":
+    import torch
+
+    mixed = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.autocast(device.type, torch.bfloat16, enabled=mixed)
+
+
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     import torch

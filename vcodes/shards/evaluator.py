@@ -1,7 +1,7 @@
 """Accuracy by example, as papers report it, from scores by clip."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,8 @@ from vcodes.shards.ranks import group_ranks
 class Evaluation:
     """Accuracies run from 0 to 1, over the `examples` scored, of the `expected`.
 
-    `partial` of those examples were scored on only some of their clips.
+    `partial` of those examples were scored on only some of their clips. `correct` says for each
+    whether it was right, in the order of their videos and keys.
     """
 
     accuracy: float
@@ -29,6 +30,7 @@ class Evaluation:
     expected: int
     partial: int
     clips: int
+    correct: tuple[bool, ...] = field(repr=False)
 
     @property
     def complete(self) -> bool:
@@ -150,6 +152,7 @@ class Evaluator:
             expected=self._expected,
             partial=int((scored & (clips < self._sizes)).sum()),
             clips=int(clips.sum()),
+            correct=tuple(right.tolist()),
         )
 
     def _is_shared(self) -> bool:

@@ -110,16 +110,7 @@ class Change(Settings):
         return self.model_copy(update=fields)
 
 
-MAPPINGS = (
-    "segments",
-    "staged",
-    "versions",
-    "index",
-    "evicted",
-    "skipped",
-    "parts",
-    "columns"
-)
+MAPPINGS = ("segments", "staged", "versions", "index", "evicted", "skipped", "parts", "columns")
 
 
 class State(Settings):

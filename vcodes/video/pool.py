@@ -41,7 +41,7 @@ class DecoderPool:
             raise InputError(f"workers is {workers}; give 1 or more")
         if not timeout > 0:
             raise InputError(f"timeout is {timeout}; give seconds, above 0")
-        self.workers = workers
+        self.settings, self.workers = settings, workers
         self._setup = Setup(settings.shape, settings.fps, min(timeout, MAX_TIMEOUT))
         self._crew: list[Worker] = []
         self._retired_cpu_seconds = 0.0

@@ -13,6 +13,7 @@ from av.video.reformatter import ColorRange, Colorspace
 from vcodes.errors import InputError
 
 SMPTE170M = 6  # FFmpeg's tag for the BT.601 matrix.
+REPEATABLE = {"x264-params": "cpu-independent=1"}  # With AVX-512, it varies from run to run.
 
 
 def write_video(path: str | PathLike[str], frames: Iterable[np.ndarray], fps: float) -> None:
@@ -26,7 +27,9 @@ def write_video(path: str | PathLike[str], frames: Iterable[np.ndarray], fps: fl
     shape = (*first.shape[:2], 3)
     with av.open(Path(path), "w", format="mp4") as container:
         stream = container.add_stream(
-            "libx264", Fraction(fps).limit_denominator(1001), {"crf": "18", "preset": "veryfast"}
+            "libx264",
+            Fraction(fps).limit_denominator(1001),
+            {"crf": "18", "preset": "veryfast"} | REPEATABLE,
         )
         codec = stream.codec_context
         codec.thread_count = 1  # x264's output varies with its threads.

@@ -1,0 +1,1 @@
+"""Continual learning on the store. `docs/continual.md` describes it."""
