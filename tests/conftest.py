@@ -27,6 +27,24 @@ def plug_in(monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def small_backbone(tmp_path_factory):
+    """A recipe for feature codes, whose ResNet is a folder that `transformers` wrote."""
+    import torch
+    from transformers import ResNetConfig, ResNetForImageClassification
+
+    folder = tmp_path_factory.mktemp("backbone")
+    shape = {"embedding_size": 16, "hidden_sizes": [16, 32, 32, 32], "depths": [1, 1, 1, 2]}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        ResNetForImageClassification(ResNetConfig(layer_type="basic", **shape)).save_pretrained(
+            folder
+        )
+    settings = f"pretrained = '{folder}'\nfrozen_blocks = 2\ncodebooks = 8\nentries = 32"
+    (folder / "recipe.toml").write_text(f'architecture = "features"\n{settings}')
+    return folder / "recipe.toml"
+
+
+@pytest.fixture(scope="session")
 def drawn(tmp_path_factory):
     """12 training and 6 test videos of 64 frames, in three classes. Read only."""
     from vcodes.jobs.demo import draw_dataset

@@ -13,7 +13,10 @@ from vcodes.compressors import load_compressor, new_compressor, save_compressor
 from vcodes.compressors.quality import psnr
 from vcodes.recipe import ClipSettings, shipped_recipes
 
-RECIPES = [*shipped_recipes("compressors"), "toy"]
+RECIPES = [
+    *(n for n in shipped_recipes("compressors") if not n.startswith(("resnet", "dinov2"))),
+    "toy",
+]  # those without a decoder have test_features.py
 CLIPS = ClipSettings(size=32, frames=17)
 
 pytestmark = pytest.mark.usefixtures("plug_in")

@@ -3,6 +3,7 @@
 import torch
 
 import vcodes
+from vcodes.continual.methods import method_class
 
 
 class Hoarder(vcodes.Method):
@@ -33,3 +34,28 @@ class Peeker(vcodes.Method):
 
     def begin(self, task):
         self.counts.append((self.asked.item(), set(task.table["video"]), set(task.table)))
+
+
+class Listener(vcodes.Method):
+    heard = []  # noqa: RUF012
+
+    def begin(self, task):
+        self.heard.append(task.arrival_order())
+
+
+def watching(name):
+    """A shipped method that notes what its trunk makes of one clip, around each task."""
+
+    class Watched(method_class(name)):
+        def begin(self, task):
+            self.note()
+            super().begin(task)
+
+        def end(self, task):
+            super().end(task)
+            self.note()
+
+        def note(self):
+            self.trunks.append(self.classifier.trunk(self.example_inputs() + 99).tolist())
+
+    return Watched

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import vcodes
+from tests.datasets.image_sets import LAYOUTS
 from vcodes.continual.experiment import load_experiment
 from vcodes.continual.scenario import Scenario
 from vcodes.datasets.selection import deal_classes
@@ -62,6 +63,26 @@ def test_the_papers_protocols_run(name, miniatures, tmp_path):
         assert result.accuracy_matrix[-1][-1] is None
         assert "Left out 1 example of val, whose task is not in train." in result.notes
         assert all((7 in labels) == bool(recipe.labels) for labels in store.table()["labels"])
+
+
+def test_remind_as_a_baseline_has_the_same_base_and_bytes(miniatures, tmp_path):
+    cram, remind = (load_experiment("ek100-pretrained", {"method": m}) for m in ("cram", "remind"))
+    assert (remind.base, remind.budget) == (cram.base, cram.budget)
+    small = {"size": 32, "frames": 4, "batch_size": 2, "base": 2, "base_epochs": 1, "epochs": 1}
+    options = {"root": miniatures / "ek100", "out": tmp_path, "workers": 1, **small}
+    result = vcodes.learn(experiment="ek100-pretrained", method="remind", **options)
+    assert [stage.buffer_clips for stage in result.stages] == [4, 6]
+    assert result.updates_a_second is None
+
+
+@pytest.mark.parametrize("name", ["imagenet", "core50"])
+def test_reminds_protocols_run(name, small_backbone, tmp_path):
+    root = LAYOUTS[name](tmp_path / "images")
+    small = {"size": 32, "batch_size": 2, "epochs": 1, "tasks": 2, "workers": 1}
+    small |= {"base": 1} if name == "imagenet" else {"backbone": small_backbone}
+    result = vcodes.learn(root=root, out=tmp_path / "run", experiment=name, **small)
+    assert result.stages[-1].buffer_clips == 6
+    assert result.updates_a_second > 0
 
 
 @pytest.mark.parametrize(

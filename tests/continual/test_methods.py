@@ -12,13 +12,15 @@ from vcodes.continual.pixel_buffer import PixelBuffer
 from vcodes.store.verify import verify
 
 BUDGET = 24_000
-FORGETFUL = ("finetune", "smile")  # the classes are motions, which one frame does not show
+# The classes are motions, which one frame does not show; and features learnt on a single class.
+FORGETFUL = ("finetune", "online", "smile", "exstream")
 OWN = "tests.continual.own_methods"
 
 
-@pytest.mark.parametrize("method", SHIPPED)
+@pytest.mark.parametrize("method", [name for name in SHIPPED if name != "remind"])
 def test_every_method_learns_within_its_budget(learn, tmp_path, method):
-    budget = 60_000 if method in ("stale", "drift-free") else BUDGET  # a segment for each version
+    # A segment for each version; an exemplar of each class for the correction.
+    budget = 60_000 if method in ("stale", "drift-free", "bic") else BUDGET
     result = learn(method=method, budget=budget, epochs=16, jpeg_quality=30)
     saved = json.loads((tmp_path / "run/result.json").read_text())
     assert saved["final_accuracy"] == result.correct.count("1") / 6
@@ -30,9 +32,9 @@ def test_every_method_learns_within_its_budget(learn, tmp_path, method):
         assert saved["accuracy_matrix"][0][0] == 1  # no other class is known yet
     assert result.train_accuracy > 0.6 or method in FORGETFUL
     sizes = [stage.buffer_bytes for stage in result.stages]
-    if method == "rgb-unbounded":
+    if method in ("rgb-unbounded", "offline"):
         assert sizes == [n * 4 * 64 * 32 * 32 * 3 for n in (1, 2, 3)]
-    elif method in ("finetune", "joint", "joint-pixels"):
+    elif method in ("finetune", "joint", "joint-pixels", "online", "slda"):
         assert not any(sizes)
     else:
         assert 0 < min(sizes) <= max(sizes) <= budget

@@ -111,7 +111,7 @@ def test_an_epoch_is_whole_or_balanced(labels, batch_size, seed):
 def test_time_order_keeps_replay_in_between():
     parts = [Samples(clips([0] * 20), None), Samples(clips([1] * 20, task=1, first=20)[::-1], None)]
     curriculum = Curriculum(parts, None, 2, 0)
-    experiment = Experiment(dataset="", batch_size=4, order="time")
+    experiment = Experiment(dataset="", batch_size=4, in_time=True)
     drawn = curriculum.table.iloc[curriculum.order(experiment, 1, np.random.default_rng(0)).ravel()]
     assert drawn.query("task == 1")["start"].tolist() == list(range(20, 40))
     assert not drawn.query("task == 0")["start"].is_monotonic_increasing

@@ -59,6 +59,22 @@ def test_seeds_that_disagree_widen_the_interval(run_like):
     assert paired_difference(*grouped(runs)) == pytest.approx((0.5, 0, 1))
 
 
+def test_omega_is_the_mean_share_of_the_offline_learner(run_like, tmp_path):
+    def course(name, ordering, accuracies, **settings):
+        run = run_like(name, 0, "10", method=name, ordering=ordering, **settings)
+        field = "top5_accuracy" if settings else "accuracy"
+        pairs = zip(run.stages, accuracies, strict=True)
+        return run.model_copy(
+            update={"stages": [s.model_copy(update={field: a}) for s, a in pairs]}
+        )
+
+    runs = [course("remind", "iid", [0.8, 0.3, 0.6]), course("offline", "iid", [0.8, 0.6, 0.5])]
+    runs += [course(n, "instance", [a] * 3, top=5) for n, a in (("remind", 0.2), ("offline", 0.8))]
+    figures, _ = write_report(saved(runs, tmp_path), tmp_path / "page.html")
+    assert [row["omega_all"][0] for row in figures] == pytest.approx([0.9, 0.25, 1, 1])
+    assert [row["difference"] is None for row in figures] == [True, True, False, False]
+
+
 def test_the_page_and_the_table(run_like, tmp_path):
     hostile = "<script>$a|b_{</script>"
     runs = [run_like("cram", 0, "1100"), run_like("cram", 1, "1110"), run_like(hostile, 0, "1000")]
@@ -83,7 +99,7 @@ def test_mistakes_are_named_and_lose_nothing(run_like, tmp_path):
         ([tmp_path], "a.html", None, "has no result.json"),
         ([tmp_path / "cut.json"], "a.html", None, "not a run's result"),
         (twins[:1], "a.html", "other", "--against takes one of cram"),
-        (twins[:1], "README.html", None, "README.md is not a report"),
+        (twins[:1], "README.html", None, "did not write .*README.md"),
     ]:
         with pytest.raises(vcodes.InputError, match=message):
             write_report(runs, tmp_path / out, against)

@@ -6,48 +6,21 @@ import shlex
 import shutil
 import subprocess
 import sys
-from itertools import count
 from pathlib import Path
 
 import pytest
-import safetensors.torch
 
 import vcodes
+from tests.continual.stopping import assert_stops_change_nothing, figures, final_weights
 from tests.store.building import command
-from vcodes.continual.run import Run
 
 QUICK = shlex.split("--dataset folder --tasks 3 --size 32 --frames 16 --set batch-size=8")
-
-
-def final_weights(run):
-    saved = safetensors.torch.load((run / "training/classifier.checkpoint").read_bytes()[32:])
-    return {name: tensor.tolist() for name, tensor in saved.items() if name.startswith("model/")}
-
-
-def figures(result):
-    return result.model_dump(exclude={"seconds"})
 
 
 @pytest.mark.parametrize("method", ["cram", "gdumb", "vclimb"])
 def test_a_run_stopped_before_each_checkpoint_ends_the_same(learn, tmp_path, monkeypatch, method):
     settings = {"method": method, "epochs": 2, "budget": 24_000}
-    whole, save, turns = learn("whole", **settings), Run._save, count()
-
-    def every_other(run, optimiser):
-        if next(turns) % 2:
-            raise KeyboardInterrupt
-        save(run, optimiser)
-
-    monkeypatch.setattr(Run, "_save", every_other)
-    for stops in count():  # noqa: B007
-        try:
-            resumed = learn("stopped", **settings)
-            break
-        except KeyboardInterrupt:
-            pass
-    assert stops == 3 * (2 + 1) - 1
-    assert final_weights(tmp_path / "stopped") == final_weights(tmp_path / "whole")
-    assert figures(resumed) == figures(whole)
+    assert_stops_change_nothing(learn, tmp_path, monkeypatch, settings)
 
 
 def test_a_buffer_without_its_checkpoint_does_not_leak_later_tasks(learn, tmp_path):

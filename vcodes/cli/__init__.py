@@ -7,7 +7,7 @@ import errno
 import gc
 import sys
 
-from vcodes.cli import jobs, learning, upkeep  # noqa: F401 (they register their commands)
+from vcodes.cli import jobs, learning, looking, upkeep  # noqa: F401 (they register their commands)
 from vcodes.cli.app import app
 from vcodes.errors import VcodesError
 

@@ -29,6 +29,8 @@ Splits = Annotated[list[str] | None, Option("--split", help="Only this split. Ma
 Tasks = Annotated[
     list[str] | None, Option("--task", help="Only this task, by name or number. May be repeated.")
 ]
+Labels = Annotated[list[str] | None, Option("--label", help="Only this class. May be repeated.")]
+Videos = Annotated[list[str] | None, Option("--video", help="Only this video. May be repeated.")]
 Limit = Annotated[int | None, Option(help="Only this many examples.")]
 Deal = Annotated[int | None, Option("--tasks", help="Deal the classes into this many tasks.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Fixes every random choice.")]

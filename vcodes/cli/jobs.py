@@ -209,8 +209,8 @@ def shard(
     seed: shared.Seed = 0,
     split: shared.Splits = None,
     task: shared.Tasks = None,
-    label: Annotated[list[str] | None, Option(help="Only this class. May be repeated.")] = None,
-    video: Annotated[list[str] | None, Option(help="Only this video. May be repeated.")] = None,
+    label: shared.Labels = None,
+    video: shared.Videos = None,
     shard_size: Annotated[str | None, Option(help="Of each tar, such as 256MB.")] = None,
     as_json: shared.Json = False,
 ) -> None:

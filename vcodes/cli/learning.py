@@ -25,6 +25,9 @@ def learn(
     ] = None,
     tasks: shared.Deal = None,
     base: Annotated[int | None, Option(help="Pre-train on this many classes or tasks.")] = None,
+    ordering: Annotated[
+        str | None, Option(help="class-iid, class-instance, iid or instance. [default: class-iid]")
+    ] = None,
     seed: MaybeSeed = None,
     order_seed: Annotated[int | None, Option(help="Of the class order. [default: 0]")] = None,
     budget: Annotated[str | None, Option(help="Bytes of buffer. [default: 2GB]")] = None,
@@ -68,7 +71,7 @@ def report(
     runs: Annotated[list[str], Argument(help="Folders that `learn` wrote.")],
     out: Annotated[str, Option(help="The page. Its table goes beside it as .md.")] = "report.html",
     against: Annotated[
-        str | None, Option(help="Compare each with this one. [default: cram, else the first]")
+        str | None, Option(help="Compare each with this one. [default: cram or remind]")
     ] = None,
     as_json: shared.Json = False,
 ) -> None:

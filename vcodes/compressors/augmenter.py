@@ -48,8 +48,8 @@ class Views:
         views, (rows, columns) = self.to(grid.device), grid.shape[-2:]
         down, across = views.centres(rows, columns)
         across = torch.where(views.flip[:, None], columns - 1 - across, across)
-        moved = _weights(down, rows)[:, None, None] @ grid
-        return moved @ _weights(across, columns).mT[:, None, None]
+        moved = linear_weights(down, rows)[:, None, None] @ grid
+        return moved @ linear_weights(across, columns).mT[:, None, None]
 
     def of_pixels(self, pixels: Tensor) -> Tensor:
         moved = self.of_grid(pixels.movedim(-1, 1).contiguous().float())
@@ -100,5 +100,5 @@ class Augmenter(nn.Module):
         return corrected.permute(0, 4, 3, 1, 2)
 
 
-def _weights(positions: Tensor, count: int) -> Tensor:
+def linear_weights(positions: Tensor, count: int) -> Tensor:
     return F.relu(1 - (positions[..., None] - torch.arange(count, device=positions.device)).abs())

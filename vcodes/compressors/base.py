@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -27,6 +27,7 @@ class Compressor(nn.Module, ABC):
 
     architecture: ClassVar[str] = ""
     Config: ClassVar[type[Settings]] = Settings
+    decodes: ClassVar[bool] = True  # whether its codes can become pixels again
     vocabulary: int
     learning_rate = 1e-3
     batch_clips = 16
@@ -37,6 +38,11 @@ class Compressor(nn.Module, ABC):
         self.config = config
         self.clips = clips
         self.augmenter: Augmenter | None = None
+
+    @classmethod
+    def start(cls, config: Any, clips: ClipSettings) -> Self:
+        """A new one from a recipe. Unlike opening a stored one, this may fetch weights."""
+        return cls(config, clips)
 
     @abstractmethod
     def code_shape(self, clips: ClipSettings) -> tuple[int, int, int, int]:

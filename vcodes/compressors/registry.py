@@ -8,6 +8,7 @@ import safetensors.torch
 import torch
 
 from vcodes.compressors.base import Compressor
+from vcodes.compressors.features import FeatureCodec
 from vcodes.compressors.tokens import ImportedTokens
 from vcodes.compressors.tubes import TubeCodec
 from vcodes.compressors.vqvae import VQVAE
@@ -16,7 +17,7 @@ from vcodes.recipe import ClipSettings, Location, read_recipe, validated
 
 PLUG_INS = "vcodes.compressors"
 BUILT_IN: dict[str, type[Compressor]] = {
-    kind.architecture: kind for kind in (TubeCodec, VQVAE, ImportedTokens)
+    kind.architecture: kind for kind in (TubeCodec, VQVAE, FeatureCodec, ImportedTokens)
 }
 
 
@@ -50,7 +51,7 @@ def save_compressor(compressor: Compressor) -> tuple[dict[str, Any], bytes]:
 
 
 def load_compressor(config: dict[str, Any], weights: bytes, clips: ClipSettings) -> Compressor:
-    compressor = _build(config, clips, "the stored compressor", seed=0)
+    compressor = _build(config, clips, "the stored compressor", seed=None)
     try:
         tensors = safetensors.torch.load(weights)
         if (mirror := tensors.get("augmenter.mirror.bias")) is not None:
@@ -83,9 +84,13 @@ def _architecture(name: str, origin: str) -> type[Compressor]:
     return kind
 
 
-def _build(config: dict[str, Any], clips: ClipSettings, origin: str, seed: int) -> Compressor:
+def _build(
+    config: dict[str, Any], clips: ClipSettings, origin: str, seed: int | None
+) -> Compressor:
+    """Without a `seed`, stored weights are to follow."""
     options = dict(config)
     kind = _architecture(str(options.pop("architecture", None)), origin)
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return kind(validated(kind.Config, options, origin), clips).eval()
+        torch.default_generator.manual_seed(seed or 0)
+        make = kind if seed is None else kind.start
+        return make(validated(kind.Config, options, origin), clips).eval()

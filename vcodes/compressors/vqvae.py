@@ -12,7 +12,8 @@ from torch.nn import functional as F
 
 from vcodes.compressors.base import Compressor
 from vcodes.compressors.principal import start_at_pca
-from vcodes.compressors.search import group_sums, kmeans, nearest
+from vcodes.compressors.product import ProductCodebooks
+from vcodes.compressors.search import group_sums
 from vcodes.compressors.variety import window
 from vcodes.recipe import ClipSettings, Settings
 
@@ -34,36 +35,21 @@ class VQVAEConfig(Settings):
     trained_frames: int = Field(default=2, ge=1)
 
 
-class ProductQuantiser(nn.Module):
-    """A codebook for each slice of the channels, kept at the running mean of its vectors."""
+class ProductQuantiser(ProductCodebooks):
+    """Its entries are kept at the running means of their vectors."""
 
-    entries: Tensor
     use: Tensor
 
     def __init__(self, config: VQVAEConfig) -> None:
-        super().__init__()
+        super().__init__(config.codebooks, config.entries, config.entry_width)
         self.decay = config.decay
-        shape = (config.codebooks, config.entries)
-        self.register_buffer("entries", torch.randn(*shape, config.entry_width))
-        self.register_buffer("use", torch.zeros(shape))
+        self.register_buffer("use", torch.zeros(config.codebooks, config.entries))
         self._seen: list[tuple[Tensor, Tensor]] = []
 
-    def fit(self, latents: Tensor) -> None:
-        parts = latents.flatten(0, -2).chunk(len(self.entries), 1)
-        for part, book, use in zip(parts, self.entries, self.use, strict=True):
-            book.copy_(kmeans(part, torch.ones(len(part)), len(book), rounds=12))
-            use.copy_(torch.bincount(nearest(part, book), minlength=len(book)) / 8)
-
-    def search(self, latents: Tensor) -> Tensor:
-        """`(..., C)` to `(..., codebooks)`."""
-        parts = latents.detach().float().flatten(0, -2).chunk(len(self.entries), 1)
-        with torch.autocast(latents.device.type, enabled=False):
-            found = [nearest(part, book) for part, book in zip(parts, self.entries, strict=True)]
-        return torch.stack(found, 1).view(*latents.shape[:-1], -1)
-
-    def look_up(self, codes: Tensor) -> Tensor:
-        books = torch.arange(len(self.entries), device=codes.device)
-        return self.entries[books, codes].flatten(-2)
+    def fit(self, vectors: Tensor) -> None:
+        super().fit(vectors)
+        for found, use in zip(self.search(vectors).flatten(0, -2).T, self.use, strict=True):
+            use.copy_(torch.bincount(found, minlength=len(use)) / 8)
 
     def observe(self, latents: Tensor, codes: Tensor) -> None:
         vectors = latents.detach().float().reshape(-1, len(self.entries), self.entries.shape[2])

@@ -18,15 +18,28 @@ class Classifier(nn.Module, ABC):
     """Its inputs are uint8 pixels `(B, T, H, W, 3)`, or a compressor's `embed`."""
 
     summarises = False  # `prepare` shrinks its input so much that the result is worth keeping
+    is_pretrained = False
     head: nn.Linear
+    pooled_width: int
 
     @abstractmethod
     def prepare(self, inputs: Tensor) -> Tensor:
-        """The part without weights. It gives a grid `(B, C, t, h, w)`, which is then augmented."""
+        """The part that does not learn. Its grid `(B, C, t, h, w)` is what gets augmented."""
 
     @abstractmethod
     def features(self, prepared: Tensor) -> Tensor:
-        """`(B, D)`."""
+        """`(B, D)`, what the head takes."""
+
+    def pooled(self, prepared: Tensor) -> Tensor:
+        """`(B, pooled_width)`, before any layer that only serves the head."""
+        return self.features(prepared)
+
+    def freeze_trunk(self, frozen: bool) -> None:
+        """Say whether what `prepare` does is to stay as it is from here on."""
+
+    def outside_weights(self) -> list[nn.Module]:
+        """What it needs beside its `state_dict`."""
+        return []
 
     def forward(self, prepared: Tensor) -> Tensor:
         return self.head(F.dropout(self.features(prepared), 0.2, self.training))
@@ -53,7 +66,7 @@ class SmallClassifier(Classifier):
             *_unit(2 * width, 4 * width, kernel=3, stride=2),
             *_unit(4 * width, 4 * width, kernel=3, stride=1),
         )
-        self.head = nn.Linear(4 * width, classes)
+        self.pooled_width, self.head = 4 * width, nn.Linear(4 * width, classes)
 
     def prepare(self, inputs: Tensor) -> Tensor:
         if inputs.dtype == torch.uint8:

@@ -1,4 +1,4 @@
-"""iCaRL's parts (Rebuffi et al., 2017): herding, distillation and the nearest class mean."""
+"""Herding, distillation and class means."""
 
 import numpy as np
 import torch
@@ -28,3 +28,8 @@ def class_means(features: Tensor, labels: Tensor, classes: int) -> Tensor:
     """Of unit length, or zero for a class that has no row."""
     sums = features.new_zeros(classes, features.shape[1])
     return F.normalize(sums.index_add_(0, labels, F.normalize(features)))
+
+
+def softened_distillation(logits: Tensor, old_logits: Tensor) -> Tensor:
+    """For each row, the cross-entropy between the two softmaxes at a temperature of 2."""
+    return F.cross_entropy(logits / 2, (old_logits / 2).softmax(1), reduction="none")

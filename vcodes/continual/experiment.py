@@ -26,6 +26,7 @@ PathText = Annotated[str, BeforeValidator(lambda v: fspath(v) if isinstance(v, P
 Seed = Annotated[int, Field(ge=0, lt=2**32)]
 Rate = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Epochs = Annotated[int, Field(ge=0, le=100_000)]
+_NAME = BeforeValidator(lambda text: re.sub(r"[\s_]+", "-", str(text).strip().lower()))
 _DEEPEST = 8  # recipes that extend one another
 
 
@@ -42,10 +43,14 @@ class Experiment(ClipSettings):
     tasks: int = Field(default=0, ge=0)
     base: int = Field(default=0, ge=0)
     order_seed: Seed = 0
-    order: Annotated[Literal["shuffled", "time"], ANY_CASE] = "shuffled"
+    ordering: Annotated[Literal["class-iid", "class-instance", "iid", "instance"], _NAME] = (
+        "class-iid"
+    )
+    in_time: bool = False
     labels: str | None = None
     shortest_clip: float = Field(default=0, ge=0, le=1)
     evaluate_on: str | None = None
+    top: Annotated[Literal[1, 5], BeforeValidator(int)] = 1
     holdout: float = Field(default=0, ge=0, lt=1)
     group: re.Pattern[str] | None = None
 
@@ -62,7 +67,9 @@ class Experiment(ClipSettings):
     compressor_rate: Rate | None = None
     refresh_via: Annotated[Literal["codes", "pixels"], ANY_CASE] = "codes"
 
-    classifier: Annotated[Literal["small", "motion", "s3d"], ANY_CASE] = "small"
+    classifier: Annotated[Literal["small", "motion", "s3d", "backbone"], ANY_CASE] = "small"
+    backbone: PathText = "resnet18"
+    hidden: int = Field(default=0, ge=0, le=16_384)
     epochs: Epochs = 30
     base_epochs: Epochs | None = None
     batch_size: int = Field(default=32, ge=2, le=65_536)
@@ -78,6 +85,8 @@ class Experiment(ClipSettings):
     def _agree(self) -> Self:
         if self.holdout and self.evaluate_on:
             raise ValueError("holdout evaluates on a part of train, so leave out evaluate_on")
+        if not self.ordering.startswith("class") and not self.tasks:
+            raise ValueError(f"the ordering {self.ordering} needs tasks: how many parts to make")
         return self
 
     @property

@@ -1,11 +1,12 @@
 """The clips of a dataset's examples, read from their videos as often as they are needed."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
 from vcodes.errors import InputError
 from vcodes.jobs.ranks import Ranks
@@ -16,12 +17,29 @@ from vcodes.video import DecoderPool, Done
 _Cut = tuple[int, float, int]  # a clip's place, start and frames
 
 
+class Memo:
+    """The first `most_bytes` of some costly results."""
+
+    def __init__(self, most_bytes: int) -> None:
+        self._room = most_bytes
+        self._results: dict[bytes, Tensor] = {}
+
+    def get(self, key: bytes, work: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        if key in self._results:
+            return self._results[key]
+        result = work(inputs)
+        if result.nbytes <= self._room:
+            self._results[key], self._room = result, self._room - result.nbytes
+        return result
+
+
 class Footage:
     """The first `cache_bytes` of pixels that it decodes stay in memory."""
 
     def __init__(self, pool: DecoderPool, ranks: Ranks, cache_bytes: int) -> None:
         self.pool, self.ranks, self.cache_bytes = pool, ranks, cache_bytes
         self.skipped: dict[str, str] = {}
+        self.memo = Memo(cache_bytes)
         self._cuts: dict[str, list[_Cut]] = {}
         self._cache: dict[int, np.ndarray] = {}
 
@@ -42,7 +60,7 @@ class Footage:
             frames=frames.astype(np.int64),
         )
 
-    def pixels(self, clips: pd.DataFrame) -> torch.Tensor:
+    def pixels(self, clips: pd.DataFrame) -> Tensor:
         """uint8 `(B, T, H, W, 3)` for rows of `clips_of`."""
         ids = clips["clip_id"].tolist()
         found = {clip_id: self._cache[clip_id] for clip_id in ids if clip_id in self._cache}

@@ -59,8 +59,10 @@ def run_experiment(
         raise InputError(f"--out must be a local folder, not {files.url}")
     if experiment.batch_size < 2 * ranks.size:
         raise InputError(f"batch_size is for all ranks together: give {2 * ranks.size} or more")
-    kind, scenario = method_class(experiment.method), Scenario(experiment)
-    context = Context(experiment, scenario.classes, folder / "buffer", ranks, footage.pool.workers)
+    kind = method_class(experiment.method)
+    scenario = Scenario(experiment := experiment.model_copy(update=kind.fixed_settings))
+    resources = footage.pool.workers, footage.cache_bytes, footage.memo
+    context = Context(experiment, scenario.classes, folder / "buffer", ranks, *resources)
     with torch.random.fork_rng([ranks.device] if ranks.device.type == "cuda" else []):
         seed_torch(experiment.seed)
         method = kind(context).to(ranks.device).eval()

@@ -1,6 +1,6 @@
 """The interface between a continual-learning method and the loop that runs it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,12 +9,18 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vcodes.compressors import new_compressor
 from vcodes.compressors.augmenter import Views
+from vcodes.compressors.features import FeatureCodec
+from vcodes.continual.backbone import BackboneClassifier, Trunk
 from vcodes.continual.classifiers import Classifier, SmallClassifier
 from vcodes.continual.experiment import Experiment
+from vcodes.continual.footage import Memo
 from vcodes.continual.s3d import S3D
 from vcodes.continual.samples import Batch, Samples
 from vcodes.continual.task import Task
+from vcodes.continual.training import train_epochs
+from vcodes.errors import InputError
 from vcodes.jobs.ranks import Ranks
 from vcodes.recipe import Settings, validated
 
@@ -29,6 +35,8 @@ class Context:
     folder: Path  # for the method's buffer
     ranks: Ranks
     workers: int
+    cache_bytes: int
+    memo: Memo
 
 
 class Method(nn.Module):
@@ -41,6 +49,8 @@ class Method(nn.Module):
     Options: ClassVar[type[Settings]] = Settings
     all_at_once: ClassVar[bool] = False  # the tasks arrive as one
     unbounded: ClassVar[bool] = False  # its buffer may exceed the budget
+    starts_afresh: ClassVar[bool] = False  # each task gets a new classifier
+    fixed_settings: ClassVar[dict[str, Any]] = {}
     seen: Tensor
 
     def __init__(self, context: Context) -> None:
@@ -56,6 +66,28 @@ class Method(nn.Module):
 
     def samples(self, task: Task) -> list[Samples]:
         return [Samples(task.table, task.pixels)]
+
+    def learn(self, task: Task, optimiser: torch.optim.Optimizer, done: int) -> Iterator[int]:
+        """Train, yielding a count at each checkpoint. `done` is that of the one it resumes from."""
+        if epochs := range(done, self.epochs_on(task.number)):
+            yield from train_epochs(self, task.number, self.samples(task), optimiser, epochs)
+
+    def epochs_on(self, task: int) -> int:
+        return self.experiment.epochs_of(task)
+
+    def optimiser(self, task: int) -> torch.optim.Optimizer:
+        rate, decay = self.experiment.learning_rate, self.experiment.weight_decay
+        return torch.optim.AdamW(self.plastic(), rate, weight_decay=decay, fused=True)
+
+    def plastic(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
+    def freeze_trunk(self, task: int) -> None:
+        self.classifier.freeze_trunk(task > 0 and not self.starts_afresh)
+
+    def updates_a_second(self) -> float | None:
+        """Of a stream, if there was one."""
+        return None
 
     def loss(self, batch: Batch) -> Tensor:
         return self.classification_loss(self.classifier(batch.prepared), batch)
@@ -77,13 +109,30 @@ class Method(nn.Module):
 
     def models(self) -> list[nn.Module]:
         """All weights kept for later tasks."""
-        return [self.classifier]
+        return [self.classifier, *self.classifier.outside_weights()]
 
     def new_classifier(self) -> Classifier:
-        example, kind = self.example_inputs(), self.experiment.classifier
-        if kind == "s3d":
-            return S3D(example, len(self.context.classes), self.experiment.clips)
-        return SmallClassifier(example, len(self.context.classes), appearance=kind == "small")
+        experiment, classes = self.experiment, len(self.context.classes)
+        if experiment.classifier == "backbone":
+            return BackboneClassifier(self._trunk(), classes, experiment.hidden)
+        if experiment.classifier == "s3d":
+            return S3D(self.example_inputs(), classes, experiment.clips)
+        return SmallClassifier(self.example_inputs(), classes, experiment.classifier == "small")
+
+    def _trunk(self) -> Trunk:
+        if (earlier := getattr(self, "classifier", None)) and earlier.is_pretrained:
+            return earlier.trunk
+        experiment = self.experiment
+        if self.example_inputs().dtype != torch.uint8:
+            raise InputError(
+                f"the classifier backbone takes pixels, and {experiment.method} has codes"
+            )
+        codec = new_compressor(experiment.backbone, experiment.clips, experiment.seed)
+        if not isinstance(codec, FeatureCodec):
+            raise InputError(
+                "backbone takes a recipe of the architecture features, such as resnet18"
+            )
+        return Trunk(codec, self.context.memo)
 
     def example_inputs(self) -> Tensor:
         return torch.zeros(1, *self.experiment.clips.shape, dtype=torch.uint8)

@@ -1,5 +1,7 @@
 """What the methods that rehearse pixels share."""
 
+from math import inf
+
 import numpy as np
 import pandas as pd
 import torch
@@ -16,7 +18,8 @@ class PixelMethod(Method):
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self.buffer = PixelBuffer(context.folder / "pixels.sqlite", self.experiment.budget, "task")
+        budget = inf if self.unbounded else self.experiment.budget
+        self.buffer = PixelBuffer(context.folder / "pixels.sqlite", budget, "task")
 
     def samples(self, task: Task) -> list[Samples]:
         return [self.whole(task), Samples(self.buffer.table, self.recall)]

@@ -16,6 +16,7 @@ class Stage(BaseModel):
 
     task_accuracy: list[float | None]
     accuracy: float | None  # pooled over the examples of the tasks so far
+    top5_accuracy: float | None
     buffer_clips: int
     buffer_bytes: int
     model_bytes: int
@@ -30,6 +31,7 @@ class LearnResult(BaseModel):
     split: str
     accuracy_matrix: list[list[float | None]]
     final_accuracy: float
+    final_top5_accuracy: float
     final_task_mean: float
     train_accuracy: float
     train_task_mean: float
@@ -38,6 +40,7 @@ class LearnResult(BaseModel):
     backward_transfer: float | None
     buffer_bytes: int
     model_bytes: int
+    updates_a_second: float | None
     stages: list[Stage]
     examples: str  # a digest of the judged examples' keys
     correct: str  # a 1 or a 0 for each of them

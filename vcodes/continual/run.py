@@ -18,7 +18,7 @@ from vcodes.continual.result import LearnResult, Stage
 from vcodes.continual.samples import in_chunks
 from vcodes.continual.scenario import Scenario
 from vcodes.continual.task import Task
-from vcodes.continual.training import new_optimiser, seed_torch, train_epochs
+from vcodes.continual.training import seed_torch
 from vcodes.errors import InputError
 from vcodes.jobs.checkpoints import Checkpoint
 from vcodes.jobs.fitting import nothing_to_learn_from
@@ -28,7 +28,7 @@ from vcodes.store.files import Files
 
 class Place(BaseModel):
     stages: list[Stage] = []  # one for each task that is over
-    epochs: int = 0  # finished of the next task
+    done: int = 0  # epochs, or stretches of a stream, of the next task
     seconds: float = 0.0
 
 
@@ -49,23 +49,23 @@ class Run:
 
     def finish(self) -> LearnResult:
         """Go on from the checkpoint, if there is one, to the end."""
-        optimiser = self._resume()
-        epochs = [self.experiment.epochs_of(number) for number in range(len(self.steps))]
-        done = sum(epochs[: len(self.place.stages)]) + self.place.epochs
-        hidden = not self.progress or self.ranks.rank > 0
-        judged = None
+        self._resume()
+        done, hidden, judged = (
+            len(self.place.stages),
+            not self.progress or self.ranks.rank > 0,
+            None,
+        )
         with tqdm(
-            desc="learn", total=sum(epochs), initial=done, unit="epoch", disable=hidden
+            desc="learn", total=len(self.steps), initial=done, unit="task", disable=hidden
         ) as bar:
-            for number in range(len(self.place.stages), len(self.steps)):
-                self._learn(number, optimiser, range(self.place.epochs, epochs[number]), bar)
+            for number in range(done, len(self.steps)):
+                self._learn(number, bar)
                 judged = self._evaluate(self.scenario.judged(range(self.steps[number].stop)))
                 self.place.stages.append(self._stage(judged))
-                self.place.epochs, optimiser = 0, new_optimiser(self.method)
-                self._save(optimiser)
-                bar.set_postfix_str(
-                    f"{judged[0].accuracy:.1%} after task {number}" if judged else ""
-                )
+                self.place.done = 0
+                self._save(self._no_optimiser())
+                bar.update()
+        self.method.freeze_trunk(len(self.steps))
         every = range(len(self.scenario.tasks))
         judged = judged or self._evaluate(self.scenario.judged(every))
         trained = self._evaluate(self.scenario.training(every))
@@ -73,19 +73,19 @@ class Run:
             raise InputError(f"no video of the split {self.scenario.split} could be read")
         return self._result(*judged, trained[0])
 
-    def _resume(self) -> torch.optim.Optimizer:
-        optimiser, folder = new_optimiser(self.method), self.method.context.folder
-        if (saved := self.checkpoint.load(self.method, optimiser)) is not None:
+    def _resume(self) -> None:
+        folder = self.method.context.folder
+        if (saved := self.checkpoint.load(self.method, self._no_optimiser())) is not None:
             self.place = Place.model_validate(saved)
             self.began -= self.place.seconds
         else:  # a buffer without its checkpoint may be ahead, and would leak later tasks
             self.method.on_first_rank(lambda: shutil.rmtree(folder, ignore_errors=True))
             folder.mkdir(exist_ok=True)
-        return optimiser
 
-    def _learn(
-        self, number: int, optimiser: torch.optim.Optimizer, epochs: range, bar: tqdm
-    ) -> None:
+    def _no_optimiser(self) -> torch.optim.Optimizer:
+        return torch.optim.SGD(self.method.parameters())
+
+    def _learn(self, number: int, bar: tqdm) -> None:
         method, experiment = self.method, self.experiment
         examples = self.scenario.training(self.steps[number])
         clips = self.scenario.clips_of(examples, self.footage)
@@ -94,14 +94,25 @@ class Run:
         method.seen[sorted({label for own in clips["labels"] for label in own})] = True
         checkpoint = self._checkpoint("compressor", number)
         with Task(number, examples, clips, self.footage, experiment, checkpoint) as task:
-            if not epochs.start:
+            method.freeze_trunk(number)
+            optimiser = method.optimiser(number)
+            if self.place.done:
+                self.checkpoint.load(method, optimiser)
+            else:
                 seed_torch(experiment.seed, number)
+                if method.starts_afresh:
+                    method.classifier.load_state_dict(method.new_classifier().state_dict())
                 method.begin(task)
-            for epoch in train_epochs(method, task, optimiser, epochs, self.footage.cache_bytes):
-                self.place.epochs = epoch + 1
+            for done in method.learn(task, optimiser, self.place.done):
+                self.place.done = done
+                if not all(parameter.isfinite().all() for parameter in method.plastic()):
+                    raise InputError(
+                        f"training diverged in task {number}. Lower its learning rate."
+                    )
                 self._save(optimiser)
-                bar.update()
-            seed_torch(experiment.seed, number, epochs.stop + 1)
+                bar.set_postfix_str(f"checkpoint {self.place.done}")
+            method.freeze_trunk(number + 1)
+            seed_torch(experiment.seed, number, self.place.done + 1)
             method.end(task)
         method.on_first_rank(checkpoint.discard)
 
@@ -134,6 +145,7 @@ class Run:
         return Stage(
             task_accuracy=[by_task.get(task) for task in range(len(self.scenario.tasks))],
             accuracy=judged[0].accuracy if judged else None,
+            top5_accuracy=judged[0].top5_accuracy if judged else None,
             buffer_clips=clips,
             buffer_bytes=size,
             model_bytes=sum(tensor.nbytes for tensor in tensors),
@@ -149,6 +161,7 @@ class Run:
             split=self.scenario.split,
             accuracy_matrix=matrix,
             final_accuracy=judged.accuracy,
+            final_top5_accuracy=judged.top5_accuracy,
             final_task_mean=metrics.mean_over_tasks(matrix[-1]) or 0,
             train_accuracy=trained.accuracy,
             train_task_mean=metrics.mean_over_tasks(list(trained.task_accuracy.values())) or 0,
@@ -157,6 +170,7 @@ class Run:
             backward_transfer=metrics.backward_transfer(matrix),
             buffer_bytes=stages[-1].buffer_bytes,
             model_bytes=stages[-1].model_bytes,
+            updates_a_second=self.method.updates_a_second(),
             stages=stages,
             examples=examples,
             correct="".join("01"[right] for right in judged.correct),

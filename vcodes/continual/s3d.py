@@ -50,7 +50,7 @@ class S3D(Classifier):
                 layers.append(block := _Inception(width, *widths))
                 width = block.width
         self.body = nn.Sequential(*layers)
-        self.head = nn.Linear(width, classes)
+        self.pooled_width, self.head = width, nn.Linear(width, classes)
 
     def prepare(self, inputs: Tensor) -> Tensor:
         return inputs.movedim(-1, 1) / 127.5 - 1 if inputs.dtype == torch.uint8 else inputs

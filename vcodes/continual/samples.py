@@ -66,7 +66,7 @@ class Curriculum:
         order = random.permutation(
             np.concatenate([np.resize(random.permutation(group), count) for group, count in pairs])
         )
-        if experiment.order == "time":
+        if experiment.in_time:
             is_new = table["task"].to_numpy()[order] >= task
             order[is_new] = table.iloc[order[is_new]].sort_values(["task", "video", "start"]).index
         return order[:draws].reshape(-1, experiment.batch_size)

@@ -48,6 +48,8 @@ class Scenario:
             for task in range(task_of.max() + 1)
         ]
         self._train, self._judged = (r.assign(task=task_of[r[column]]) for r in (train, judged))
+        if not experiment.ordering.startswith("class"):
+            self._mix_tasks()
         if strays := int((self._judged["task"] < 0).sum()):
             self.notes.append(
                 f"Left out {counted(strays, 'example')} of {self.split}, whose {column} is not in "
@@ -86,6 +88,21 @@ class Scenario:
         return isinstance(values, list) and all(
             value in range(len(self.classes)) for value in values
         )
+
+    def _mix_tasks(self) -> None:
+        """Parts in the proportions of the tasks, but of any classes. All that is held out is
+        judged each time, as the one task that they are parts of."""
+        train, experiment = self._train, self.experiment
+        units, names = pd.factorize(
+            train["video" if experiment.ordering == "instance" else "example"], sort=True
+        )
+        ends = np.cumsum([len(members) for members in self.tasks])
+        places = np.random.RandomState(experiment.order_seed).permutation(len(names))
+        self._train = train.assign(
+            task=np.searchsorted(ends * len(names) / ends[-1], places[units], "right")
+        )
+        self._judged = self._judged.assign(task=self._judged["task"].clip(upper=0))
+        self.tasks = [[f"part {number + 1}"] for number in range(len(self.tasks))]
 
     def _deal(self, present: np.ndarray, names: int) -> np.ndarray:
         """The task of each class, or of each of the dataset's own tasks; -1 for those absent."""

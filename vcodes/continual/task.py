@@ -2,6 +2,7 @@
 
 from typing import Self
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -52,6 +53,19 @@ class Task:
                 f"task {self.number} has no clip {rows['clip_id'].iloc[places.argmin()]}"
             )
         return footage.pixels(clips.iloc[places].reset_index(drop=True))
+
+    def arrival_order(self) -> pd.DataFrame:
+        """`table` as a stream: by class or not, and either shuffled or a video at a time."""
+        ordering = self._experiment.ordering
+        random = np.random.default_rng([self._experiment.order_seed, self.number])
+
+        def shuffled(column: str) -> np.ndarray:
+            numbers, values = pd.factorize(self.table[column], sort=True)
+            return random.permutation(len(values))[numbers]
+
+        keys = [shuffled("video" if ordering.endswith("instance") else "clip_id")]
+        keys += [shuffled("label")] if ordering.startswith("class") else []
+        return self.table.iloc[np.lexsort([self.table["start"], *keys])]
 
     def fit(self, compressor: Compressor) -> None:
         """Set a new compressor's first weights from a clip of each of some examples."""

@@ -3,23 +3,19 @@
 from collections.abc import Iterator
 from contextlib import closing
 from math import cos, pi
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 
-from vcodes.continual.method import Method
-from vcodes.continual.samples import Batch, Curriculum
-from vcodes.continual.task import Task
-from vcodes.errors import InputError
+from vcodes.continual.samples import Batch, Curriculum, Samples
 from vcodes.jobs.runtime import mixed_precision
 from vcodes.shards.prefetch import prefetched
 
+if TYPE_CHECKING:
+    from vcodes.continual.method import Method
+
 _WARM_UP = 0.2  # of a task's steps
-
-
-def new_optimiser(method: Method) -> torch.optim.Optimizer:
-    trained = [parameter for parameter in method.parameters() if parameter.requires_grad]
-    return torch.optim.AdamW(trained, weight_decay=method.experiment.weight_decay, fused=True)
 
 
 def seed_torch(*keys: int) -> None:
@@ -28,38 +24,38 @@ def seed_torch(*keys: int) -> None:
 
 
 def train_epochs(
-    method: Method, task: Task, optimiser: torch.optim.Optimizer, epochs: range, cache_bytes: int
+    method: "Method",
+    task: int,
+    samples: list[Samples],
+    optimiser: torch.optim.Optimizer,
+    epochs: range,
 ) -> Iterator[int]:
-    """Do the `epochs` that are left of a task's, and yield each one's number once it is done."""
-    if not epochs:
-        return
+    """Do the `epochs` that are left of a task's, and after each yield how many are done."""
     experiment, ranks = method.experiment, method.ranks
     keeps = method.classifier.summarises and not method.augments_inputs
-    curriculum = Curriculum(method.samples(task), method.prepare, len(method.seen), cache_bytes)
+    curriculum = Curriculum(samples, method.prepare, len(method.seen), method.context.cache_bytes)
     if keeps:
         curriculum.fill()
     steps = curriculum.steps(experiment.batch_size)
     # A thread reads while a GPU computes, unless reading draws from torch's generator.
     ahead = 2 * (ranks.device.type != "cpu" and not method.augments_inputs)
     for epoch in epochs:
-        seed_torch(experiment.seed, task.number, epoch + 1, ranks.rank)
-        random = np.random.default_rng([experiment.seed, task.number, epoch])
-        shares = curriculum.order(experiment, task.number, random)[:, ranks.rank :: ranks.size]
+        seed_torch(experiment.seed, task, epoch + 1, ranks.rank)
+        random = np.random.default_rng([experiment.seed, task, epoch])
+        shares = curriculum.order(experiment, task, random)[:, ranks.rank :: ranks.size]
         method.train()
         with closing(prefetched(curriculum.batch, shares, ahead, threads=1)) as batches:
             for step, batch in enumerate(batches, start=epoch * steps):
                 _step(method, batch, optimiser, (step + 0.5) / (epochs.stop * steps))
         method.eval()
         ranks.share_weights(method)  # each rank has its own batch statistics
-        if not all(parameter.isfinite().all() for parameter in method.parameters()):
-            raise InputError(f"training diverged in task {task.number}. Lower learning_rate.")
-        yield epoch
+        yield epoch + 1
 
 
-def _step(method: Method, batch: Batch, optimiser: torch.optim.Optimizer, done: float) -> None:
+def _step(method: "Method", batch: Batch, optimiser: torch.optim.Optimizer, done: float) -> None:
     rate = min(done / _WARM_UP, (1 + cos(pi * max(done - _WARM_UP, 0) / (1 - _WARM_UP))) / 2)
     (group,) = optimiser.param_groups
-    group["lr"] = method.experiment.learning_rate * rate
+    group["lr"] = optimiser.defaults["lr"] * rate
     optimiser.zero_grad()
     batch = method.augment(batch)
     with mixed_precision(method.ranks.device):

@@ -12,6 +12,7 @@ from vcodes.datasets.dataset import COLUMNS, DEFAULTS, REASON, Dataset, Recipe
 from vcodes.datasets.epic import EpicRecipe
 from vcodes.datasets.files import Root
 from vcodes.datasets.folder import FolderRecipe
+from vcodes.datasets.images import Core50Recipe, ImageNetRecipe
 from vcodes.datasets.kinetics import KineticsRecipe
 from vcodes.datasets.lists import HmdbRecipe, UcfRecipe
 from vcodes.datasets.manifest import ManifestRecipe
@@ -20,9 +21,11 @@ from vcodes.recipe import Location, read_recipe, validated
 from vcodes.wording import counted, some
 
 KINDS: dict[str, type[Recipe]] = {
+    "core50": Core50Recipe,
     "ek100": EpicRecipe,
     "folder": FolderRecipe,
     "hmdb51": HmdbRecipe,
+    "imagenet": ImageNetRecipe,
     "kinetics": KineticsRecipe,
     "manifest": ManifestRecipe,
     "ucf101": UcfRecipe,

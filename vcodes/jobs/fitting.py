@@ -97,7 +97,7 @@ def provenance(dataset: Dataset, examples: pd.DataFrame) -> dict[str, Any]:
 
 
 def measure(model: Compressor, clips: Clips, split: str) -> Quality | None:
-    if not clips:
+    if not clips or not model.decodes:
         return None
     scores, used = [], set()
     for clip in clips:

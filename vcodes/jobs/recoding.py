@@ -11,6 +11,7 @@ from vcodes.compressors import Compressor
 from vcodes.compressors.base import Transcoder
 from vcodes.compressors.quality import psnr
 from vcodes.datasets import Dataset, find_examples
+from vcodes.errors import InputError
 from vcodes.jobs.coding import code_sources
 from vcodes.jobs.runtime import ModelRunner, pick_device, worker_count
 from vcodes.jobs.sources import sources_of, video_bounds
@@ -29,7 +30,7 @@ _WRECKED_SHARE = 0.5  # of the clips' own variance, which catches dim or flat fo
 
 @dataclass(frozen=True)
 class Trial:
-    psnr: float
+    psnr: float | None  # None where a version has no decoder
     wrecked: bool
 
 
@@ -52,6 +53,10 @@ class Recoder:
 
     def trial(self, segments: list[Segment]) -> Trial:
         """How far the new decodings of a sample are from the old."""
+        if not self.old.decodes and not self.videos:
+            self.old.decode(self.store.segment_codes(segments[0], np.arange(1)))  # says why not
+        if not (self.old.decodes and self.new.decodes):
+            return Trial(None, wrecked=self.old.decodes)
         spread = np.linspace(0, len(segments) - 1, min(len(segments), _SAMPLE_SEGMENTS))
         clips: list[tuple[np.ndarray, int]] = []
         for segment in (segments[number] for number in spread.astype(int)):
@@ -77,6 +82,11 @@ class Recoder:
             else np.zeros(len(rows), bool)
         )
         if len(rest := np.flatnonzero(~fresh)):
+            if not self.old.decodes:
+                raise InputError(
+                    f"{segment.version} has no decoder, and the video {rows['video'][rest[0]]} is "
+                    "gone or has changed. Put it back or evict its clips, and run this again."
+                )
             old = self.store.segment_codes(segment)
             parts = np.split(
                 rest, range(self.runner.batch_clips, len(rest), self.runner.batch_clips)

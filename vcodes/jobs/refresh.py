@@ -129,13 +129,18 @@ def _try_out(recoder: "Recoder", source: str) -> "Trial | None":
 
 def _judge(trial: "Trial", result: RefreshResult, force: bool, progress: bool) -> None:
     result.psnr = trial.psnr
-    finding = (
-        f"{result.target} decodes a sample at {trial.psnr:.1f} dB PSNR against {result.source}"
-    )
+    finding, remedy = f"{result.target} has no decoder", "Pass --force to give up the pictures"
+    if trial.psnr is not None:
+        finding = (
+            f"{result.target} decodes a sample at {trial.psnr:.1f} dB PSNR against {result.source}"
+        )
+        remedy = "Train it further, or pass --force"
+    elif not trial.wrecked:
+        return
     if progress and not result.dry_run:
         print(f"{finding}.", file=sys.stderr)
     if trial.wrecked and not force:
-        refusal = f"{finding}, which would wreck the codes. Train it further, or pass --force."
+        refusal = f"{finding}, which would wreck the codes. {remedy}."
         if not result.dry_run:
             raise InputError(refusal)
         result.notes.append(f"It would be refused: {refusal}")

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from vcodes.continual.result import LearnResult
 from vcodes.errors import InputError
 
 _REPEATS = ("seed", "order_seed", "root")  # what may differ within a group
+_SCENARIO = ("tasks", "base", "ordering")
 _DRAWS = 2000
 
 
@@ -21,12 +23,18 @@ class Group:
     name: str
     runs: dict[tuple[int, int], LearnResult]
 
+    @property
+    def first(self) -> LearnResult:
+        return next(iter(self.runs.values()))
+
+    @property
+    def scenario(self) -> tuple[object, ...]:
+        """Groups with the same one saw the same data at the same times."""
+        return self.first.examples, *(self.first.settings.get(key) for key in _SCENARIO)
+
     def spread(self, field: str) -> tuple[float, float | None] | None:
         """The mean over runs, and their standard deviation if there are several."""
-        values = [getattr(run, field) for run in self.runs.values()]
-        if None in values:
-            return None
-        return fmean(values), stdev(values) if len(values) > 1 else None
+        return _spread([getattr(run, field) for run in self.runs.values()])
 
 
 def grouped(results: Iterable[LearnResult]) -> list[Group]:
@@ -68,6 +76,23 @@ def paired_difference(one: Group, other: Group) -> tuple[float, float, float] | 
     of_seeds = random.multinomial(seeds, np.full(seeds, 1 / seeds), _DRAWS) / seeds
     low, high = np.quantile((of_examples @ kinds.T * of_seeds).sum(1), [0.025, 0.975]).tolist()
     return float(gains.mean()), low, high
+
+
+def omega_all(group: Group, offline: Group) -> tuple[float, float | None] | None:
+    """The mean over test events of the accuracy as a share of the offline learner's."""
+    values = []
+    for seeds in sorted(group.runs.keys() & offline.runs.keys()):
+        field = "top5_accuracy" if group.first.settings["top"] == 5 else "accuracy"
+        ours, theirs = ([getattr(s, field) for s in g.runs[seeds].stages] for g in (group, offline))
+        if len(ours) == len(theirs) and any(theirs):
+            values.append(fmean(a / b for a, b in zip(ours, theirs, strict=True) if b))
+    return _spread(values)
+
+
+def _spread(values: list[Any]) -> tuple[float, float | None] | None:
+    if not values or None in values:
+        return None
+    return fmean(values), stdev(values) if len(values) > 1 else None
 
 
 def _hits(run: LearnResult) -> np.ndarray:

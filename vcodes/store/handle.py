@@ -53,6 +53,11 @@ class Store:
             f"version {self.version}, commit {self.commit}>"
         )
 
+    def _repr_html_(self) -> str:
+        from vcodes.store.summary import as_html
+
+        return as_html(self)
+
     @property
     def state(self) -> State:
         return self.log.state

@@ -9,11 +9,12 @@ from vcodes.store.log import Log, read_commits
 from vcodes.store.state import Change, State, names_used
 
 
-def history(store: Store) -> list[dict[str, Any]]:
-    """Every commit's number, time, action and note, oldest first."""
+def history(store: Store, last: int | None = None) -> list[dict[str, Any]]:
+    """Every commit's number, time, action and note, oldest first; or only the `last` ones'."""
+    first = max(store.commit + 1 - last, 1) if last else 1
     return [
         {"commit": commit.number, "time": commit.time, "action": commit.action, "note": commit.note}
-        for commit, _ in read_commits(store.files, 1, store.commit)
+        for commit, _ in read_commits(store.files, first, store.commit)
     ]
 
 

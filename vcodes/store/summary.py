@@ -1,12 +1,29 @@
 """What a store holds, from its log alone, so that the answer is quick at any size."""
 
 from collections import Counter
+from html import escape
 from math import prod
 from typing import Any
 
 from vcodes.store.handle import Store
 from vcodes.store.log import FORMAT
 from vcodes.store.staging import unstaged
+from vcodes.wording import in_units, some
+
+
+def as_html(store: Store) -> str:
+    """A small table, for notebooks."""
+    facts = describe(store)
+    rows = {
+        "vcodes.Store": f"{store.url}, commit {store.commit}",
+        "clips": f"{len(store):,} of {store.settings}, in {in_units(facts['bytes'])}",
+        "splits": ", ".join(f"{name} {clips:,}" for name, clips in facts["splits"].items()),
+        "version": f"{store.version}, of {some(store.versions, 8)}",
+        "classes": some(store.classes, 8),
+        "tasks": some(store.tasks, 8),
+    }
+    line = '<tr><th>{}</th><td style="text-align: left">{}</td></tr>'
+    return f"<table>{''.join(line.format(key, escape(text)) for key, text in rows.items())}</table>"
 
 
 def describe(store: Store) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from fractions import Fraction
+from io import BytesIO
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -16,7 +17,9 @@ SMPTE170M = 6  # FFmpeg's tag for the BT.601 matrix.
 REPEATABLE = {"x264-params": "cpu-independent=1"}  # With AVX-512, it varies from run to run.
 
 
-def write_video(path: str | PathLike[str], frames: Iterable[np.ndarray], fps: float) -> None:
+def write_video(
+    path: str | PathLike[str] | BytesIO, frames: Iterable[np.ndarray], fps: float
+) -> None:
     """Write uint8 RGB frames of shape (H, W, 3) as an H.264 MP4, one at a time."""
     if not 0.001 <= fps <= 1000:
         raise InputError(f"fps is {fps}; give frames a second, from 0.001 to 1000")
@@ -25,7 +28,7 @@ def write_video(path: str | PathLike[str], frames: Iterable[np.ndarray], fps: fl
     if first is None:
         raise InputError(f"there are no frames to write to {path}; give at least one")
     shape = (*first.shape[:2], 3)
-    with av.open(Path(path), "w", format="mp4") as container:
+    with av.open(path if isinstance(path, BytesIO) else Path(path), "w", format="mp4") as container:
         stream = container.add_stream(
             "libx264",
             Fraction(fps).limit_denominator(1001),

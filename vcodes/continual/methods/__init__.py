@@ -21,6 +21,15 @@ SHIPPED = {
     "smile": "smile:Smile",
     "vclimb": "vclimb:VClimb",
     "h264": "h264:H264",
+    "remind": "remind:Remind",
+    "exstream": "exstream:ExStream",
+    "slda": "slda:Slda",
+    "online": "online:Online",
+    "icarl": "icarl:ICarl",
+    "end-to-end": "end_to_end:EndToEnd",
+    "unified": "unified:Unified",
+    "bic": "bic:BiC",
+    "offline": "offline:Offline",
 }
 
 

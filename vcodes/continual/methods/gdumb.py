@@ -7,13 +7,14 @@ from vcodes.continual.task import Task
 
 
 class GDumb(PixelMethod):
+    starts_afresh = True
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self.buffer.by = "label"
 
     def begin(self, task: Task) -> None:
         self.remember(task)
-        self.classifier.load_state_dict(self.new_classifier().state_dict())
 
     def samples(self, task: Task) -> list[Samples]:
         return [Samples(self.buffer.table, self.recall)]

@@ -1,0 +1,40 @@
+"""Fine-tuning on a stream, with no buffer: one step on each clip."""
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+from torch.nn import functional as F
+
+from vcodes.continual.samples import Batch
+from vcodes.continual.streaming import Streaming
+from vcodes.recipe import Settings
+
+
+class Online(Streaming):
+    class Options(Settings):
+        rate: float = Field(default=0.01, gt=0)
+
+    def optimiser(self, task: int) -> torch.optim.Optimizer:
+        if not self.streams(task):
+            return super().optimiser(task)
+        return torch.optim.SGD(self.plastic(), self.options.rate, 0.9, weight_decay=1e-5)
+
+    def observe(
+        self,
+        arrival: Tensor,
+        clip_id: int,
+        label: int,
+        optimiser: torch.optim.Optimizer,
+        random: np.random.Generator,
+    ) -> None:
+        self.step(self.batch_of(arrival[None], np.array([label])), optimiser)
+
+    def batch_of(self, prepared: Tensor, labels: np.ndarray) -> Batch:
+        targets = F.one_hot(torch.from_numpy(labels), len(self.seen)).to(prepared)
+        return Batch(prepared, targets, targets.new_ones(len(labels)))
+
+    def step(self, batch: Batch, optimiser: torch.optim.Optimizer) -> None:
+        optimiser.zero_grad()
+        self.loss(batch).backward()
+        optimiser.step()

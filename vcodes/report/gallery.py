@@ -1,0 +1,64 @@
+"""A few clips as small videos: their sources, and their codes before and after a refresh."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from io import BytesIO
+
+import numpy as np
+import pandas as pd
+
+from vcodes.datasets import find_examples
+from vcodes.errors import ConflictError, InputError
+from vcodes.jobs.picking import pictures
+from vcodes.jobs.runtime import worker_count
+from vcodes.jobs.sources import sources_of
+from vcodes.recipe import Location
+from vcodes.store import Store, open_store
+from vcodes.store.index import locate
+from vcodes.store.staging import last_published
+from vcodes.video import DecoderPool, Done, write_video
+
+
+class Gallery:
+    """`videos` has, for each row, MP4 files by their titles."""
+
+    def __init__(self, store: Store, rows: pd.DataFrame) -> None:
+        self.store, self.rows = store, rows
+        self.videos: list[dict[str, bytes]] = [{} for _ in range(len(rows))]
+        self.notes: list[str] = []
+
+    def add_current(self) -> None:
+        for version, rows in self.rows.groupby("version"):
+            try:
+                self._add(version, rows.index, pictures(self.store, rows))
+            except InputError as error:  # no decoder, or its plug-in is not installed
+                self.notes.append(f"{version} cannot be shown: {error}")
+
+    def add_earlier(self) -> None:
+        """As they were before the last refresh, unless there was none, or that has been freed."""
+        with suppress(InputError, ConflictError):
+            earlier = open_store(self.store.url, last_published(self.store) - 1)
+            for segment, places, _ in locate(earlier, self.rows["clip_id"].to_numpy()):
+                rows = self.rows.iloc[places].query("version != @segment.version")
+                then = pictures(earlier, rows.assign(version=segment.version))
+                self._add(f"{segment.version}, before the refresh", rows.index, then)
+
+    def add_sources(self, dataset: Location, root: Location | None) -> None:
+        """Only from files that are still those that were encoded."""
+        examples = find_examples(dataset, root).examples[["example", "source", "frame_rate"]]
+        rows = self.rows[["example", "start", "frames", "_source"]].reset_index().merge(examples)
+        stops = rows["start"] + rows["frames"] / self.store.settings.fps
+        sources, clips = sources_of(rows.assign(video=rows.index, stop=stops)), {}
+        with DecoderPool(self.store.settings, worker_count(None)) as pool:
+            for row, event in pool.run(sources):
+                if not isinstance(event, Done):
+                    clips[row] = event.pixels[: event.frames]
+                elif row in clips and not event.error and event.fingerprint == rows["_source"][row]:
+                    self._add("source", [rows["index"][row]], [clips.pop(row)])
+        if lacking := sum("source" not in videos for videos in self.videos):
+            self.notes.append(f"The sources of {lacking:,} are gone or have changed.")
+
+    def _add(self, title: str, places: Iterable[int], clips: Iterable[np.ndarray]) -> None:
+        for place, frames in zip(places, clips, strict=True):
+            write_video(data := BytesIO(), frames, self.store.settings.fps)
+            self.videos[place][title] = data.getvalue()
