@@ -33,7 +33,8 @@ def assert_as_transformers(model, name, size):
     assert cut.shape[2:] == model.code_shape(ClipSettings(size=size))[1:3]
     if expected.ndim == 3:  # tokens, and the tail goes on without the class token
         expected = expected[:, 1:].mT.reshape(whole.shape)
-        assert torch.cosine_similarity(finished, expected).mean() > 0.95
+        tokens = reference.layernorm(reference.encoder.layer[depth](cut.flatten(2).mT))
+        torch.testing.assert_close(finished.flatten(2).mT, tokens, atol=1e-3, rtol=1e-3)
     else:
         torch.testing.assert_close(finished, expected, atol=1e-3, rtol=1e-3)
     torch.testing.assert_close(whole, expected, atol=1e-3, rtol=1e-3)

@@ -30,8 +30,13 @@ from vcodes.store.verify import verify
 
 
 @pytest.fixture
-def stream(small_backbone):
-    return {"classifier": "backbone", "backbone": small_backbone, "base": 2, "tasks": 1}
+def stream(small_backbone, tmp_path):
+    """Its codes take 4,096 bytes."""
+    larger = small_backbone.read_text().replace(
+        "codebooks = 8", "codebooks = 32\nsampled_frames = 8"
+    )
+    (tmp_path / "larger.toml").write_text(larger)
+    return {"classifier": "backbone", "backbone": tmp_path / "larger.toml", "base": 2, "tasks": 1}
 
 
 def blobs(count=600, width=8, classes=4):
@@ -56,9 +61,9 @@ def test_remind_evicts_from_the_largest_class_and_commits_at_checkpoints(
     learn, buffer_of, stream, monkeypatch
 ):
     monkeypatch.setattr(streaming, "CHECKPOINT_CLIPS", 8)
-    result = learn(method="remind", epochs=1, budget=24_000, **stream)
+    result = learn(method="remind", epochs=1, budget=100_000, **stream)
     counts = buffer_of().table()["label"].value_counts()
-    assert result.buffer_bytes <= 24_000
+    assert result.buffer_bytes <= 100_000
     assert len(counts) == 3
     assert np.ptp(counts) <= 1 < counts.max() < 16
     assert buffer_of().commit < 20
@@ -67,7 +72,7 @@ def test_remind_evicts_from_the_largest_class_and_commits_at_checkpoints(
 @pytest.mark.parametrize("method", ["remind", "exstream", "bic", "end-to-end"])
 def test_a_stopped_stream_ends_the_same(learn, stream, tmp_path, monkeypatch, method):
     monkeypatch.setattr(streaming, "CHECKPOINT_CLIPS", 6)
-    settings = stream | {"method": method, "epochs": 2, "budget": 24_000}
+    settings = stream | {"method": method, "epochs": 2, "budget": 100_000}
     assert_stops_change_nothing(learn, tmp_path, monkeypatch, settings)
 
 

@@ -124,7 +124,7 @@ class Dinov2(Backbone):
         return (self.norm(tokens) if depth == len(self.blocks) else tokens).mT.reshape(grid.shape)
 
     def tail(self, depth: int) -> nn.Module:
-        rest = [*self.blocks[depth:], self.norm] if depth < len(self.blocks) else []
+        rest = [*self.blocks.children(), self.norm][depth:] if depth < len(self.blocks) else []
         return _OnTokens(*deepcopy(rest))
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from vcodes.compressors.search import kmeans, nearest
+from vcodes.compressors.search import kmeans, nearest, spread_out
 
 
 class ProductCodebooks(nn.Module):
@@ -17,7 +17,8 @@ class ProductCodebooks(nn.Module):
     def fit(self, vectors: Tensor) -> None:
         parts = vectors.flatten(0, -2).chunk(len(self.entries), 1)
         for part, book in zip(parts, self.entries, strict=True):
-            book.copy_(kmeans(part.contiguous(), torch.ones(len(part)), len(book), rounds=12))
+            start = spread_out(part := part.contiguous(), len(book))
+            book.copy_(kmeans(part, torch.ones(len(part)), len(book), rounds=10, start=start))
 
     def search(self, vectors: Tensor) -> Tensor:
         """`(..., C)` to `(..., books)`."""

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 _ROWS_IN_CACHE = 2048
+_SPREAD_STEPS = 8
 
 
 def argmin(scores: Tensor) -> Tensor:
@@ -27,11 +28,23 @@ def group_sums(values: Tensor, groups: Tensor, count: int) -> Tensor:
     return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
 
 
-def kmeans(vectors: Tensor, weights: Tensor, size: int, rounds: int) -> Tensor:
+def spread_out(vectors: Tensor, size: int) -> Tensor:
+    """A start for `kmeans`, as k-means++ draws it, but several entries at a time."""
+    chosen, errors = [], torch.ones(len(vectors))
+    for count in map(len, torch.arange(size).tensor_split(min(size, _SPREAD_STEPS))):
+        chosen.append(new := vectors[torch.multinomial(errors + 1e-12, count, replacement=True)])
+        distances = (vectors - new[nearest(vectors, new)]).square_().sum(1)
+        errors = errors.minimum(distances) if len(chosen) > 1 else distances
+    return torch.cat(chosen)
+
+
+def kmeans(
+    vectors: Tensor, weights: Tensor, size: int, rounds: int, start: Tensor | None = None
+) -> Tensor:
     """A codebook of `size` entries that minimises the weighted squared error."""
     draws = torch.multinomial(weights + 1e-12, size * (rounds + 1), replacement=True)
     restarts = vectors[draws].view(rounds + 1, size, -1)
-    codebook = restarts[-1] / 2
+    codebook = restarts[-1] / 2 if start is None else start
     for restart in restarts[:-1]:
         groups = nearest(vectors, codebook)
         mass = group_sums(weights, groups, size)[:, None]

@@ -13,7 +13,7 @@ from vcodes.datasets.splits import known_split
 from vcodes.wording import counted
 
 _IMAGENET = re.compile(r"(?:[^/]+/)*?(?P<split>[^/]+)/(?:(?P<synset>n\d{8})/)?[^/]+")
-_CORE50 = re.compile(r"(?:.*/)?s(\d+)/o(\d+)", re.IGNORECASE)
+_CORE50 = re.compile(r"(?:.*/)?s(\d{1,3})/o(\d{1,3})", re.IGNORECASE)
 _CORE50_FPS = 20
 _OBJECTS, _CATEGORY_OBJECTS = 50, 5
 
@@ -75,7 +75,7 @@ class Core50Recipe(Recipe):
             same |= {"label": (thing - 1) // share, "task": session, "object": thing}
             same["split"] = "test" if session in self.test_sessions else "train"
             rows += [
-                {"example": f"{video}/{n}", "start": n / _CORE50_FPS, "stop": (n + 1) / _CORE50_FPS}
+                {"example": f"{video}/{n}", "start": n / _CORE50_FPS, "stop": n / _CORE50_FPS}
                 | same
                 for n in range(0, frames, self.every)
             ]
@@ -84,5 +84,6 @@ class Core50Recipe(Recipe):
             raise root.lacks(sought)
         firsts = range(1, _OBJECTS + 1, share)
         classes = [f"o{n}" if share == 1 else f"o{n}-o{n + share - 1}" for n in firsts]
-        sessions = [f"s{n}" for n in range(max(row["task"] for row in rows) + 1)]
-        return Annotations(pd.DataFrame(rows), classes, sought, sessions)
+        table = pd.DataFrame(rows)
+        sessions = [f"s{n}" for n in range(table["task"].max() + 1)]
+        return Annotations(table, classes, sought, sessions)

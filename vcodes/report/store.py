@@ -81,7 +81,8 @@ def _counts(store: Store, chosen: pd.DataFrame) -> dict[str, list[tuple[str, int
         used = np.flatnonzero(clips)
         rows = list(zip(_names(names, used - 1), clips[used], totals[used], strict=True))
         if rest := rows[_MOST_LINES:]:
-            rows[_MOST_LINES:] = [(f"{len(rest):,} more", *np.sum([r[1:] for r in rest], 0))]
+            count, size = np.sum([row[1:] for row in rest], 0)
+            rows[_MOST_LINES:] = [(f"{len(rest):,} more", count, size)]
         counts[field] = rows
     return counts
 

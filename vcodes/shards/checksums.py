@@ -3,8 +3,8 @@
 from functools import cache
 
 import numpy as np
-from google_crc32c import extend
-from google_crc32c import value as crc32c
+
+from vcodes.crc import crc32c
 
 GROUP = 512
 
@@ -33,7 +33,7 @@ def _shifts(size: int) -> tuple[np.ndarray, np.ndarray]:
     """What each byte of each clip's CRC adds to its group's, and where its entries start."""
     zeros = bytes(size)
     # images[n, bit]: that bit of a CRC, once n more clips have followed.
-    step = np.array([extend(1 << bit, zeros) ^ crc32c(zeros) for bit in range(32)], np.uint32)
+    step = np.array([crc32c(zeros, 1 << bit) ^ crc32c(zeros) for bit in range(32)], np.uint32)
     bits = np.arange(32, dtype=np.uint32)
     images = [np.uint32(1) << bits]
     for _ in range(GROUP - 1):

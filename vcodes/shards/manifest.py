@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from os import fspath
 from typing import Annotated
 
-from google_crc32c import value as crc32c
 from pydantic import Field, StringConstraints
 
+from vcodes.crc import crc32c
 from vcodes.errors import ConflictError, DamageError, InputError, VcodesError
 from vcodes.recipe import ClipSettings, Location, Settings, validated
 from vcodes.shards.retry import retried

@@ -6,8 +6,8 @@ from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
-from google_crc32c import value as crc32c
 
+from vcodes.crc import crc32c
 from vcodes.shards.index import RECORD, joined, parquet_bytes
 from vcodes.shards.manifest import Part, Tar
 from vcodes.shards.plan import CHECKSUM, JSON, ROW_CHECKSUM, SplitPlan, visible

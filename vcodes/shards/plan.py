@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-from google_crc32c import value as crc32c
 from pydantic_core import to_json
 
+from vcodes.crc import crc32c
 from vcodes.errors import DamageError
 from vcodes.shards.hashing import scramble
 from vcodes.shards.index import read_records

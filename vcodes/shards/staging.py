@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 import numpy as np
-from google_crc32c import value as crc32c
 
+from vcodes.crc import crc32c
 from vcodes.errors import ConflictError, InputError
 from vcodes.shards.manifest import MANIFEST, STAGING, File, Manifest, read_manifest
 from vcodes.store.disk import sync

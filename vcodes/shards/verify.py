@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
-from google_crc32c import value as crc32c
 from tqdm import tqdm
 
+from vcodes.crc import crc32c
 from vcodes.errors import ConflictError, DamageError, InputError
 from vcodes.recipe import Location
 from vcodes.shards.index import read_records, read_rows

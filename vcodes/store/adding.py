@@ -45,8 +45,8 @@ def append(store: "Store", codes: ArrayLike, table: "pd.DataFrame", version: Ver
             f"two rows are the same clip (example {row['example']!r} at {row['start']} s). "
             "Give clips that start together different values in `example`."
         )
-    own_column_types(rows, store.state.columns)
     if len(rows):
+        own_column_types(rows, store.state.columns)
         rows = with_column(rows, "label", _numbered(store, "classes", rows["label"]))
         rows = with_column(rows, "task", _numbered(store, "tasks", rows["task"]))
         new = store.log.persist(lambda: _new_rows(store, rows, codes, version, snapshot))

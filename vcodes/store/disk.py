@@ -10,7 +10,7 @@ from pathlib import Path
 Bytes = bytes | bytearray | memoryview
 
 
-def read_plain(target: str, start: int, stop: int | None) -> bytes:
+def read_plain(target: str, ranges: Iterable[tuple[int, int | None]]) -> list[bytes]:
     """A pipe, device or folder counts as no file: reading it could hang, or reach outside."""
     try:
         is_plain = stat.S_ISREG(Path(target).stat().st_mode)
@@ -21,9 +21,11 @@ def read_plain(target: str, start: int, stop: int | None) -> bytes:
     if not is_plain:
         raise FileNotFoundError(errno.ENOENT, "Not a plain file", target)
     with Path(target).open("rb") as file:
-        size = os.fstat(file.fileno()).st_size
-        file.seek(start := min(start, size))
-        return file.read(max(min(size if stop is None else stop, size) - start, 0))
+        size, parts = os.fstat(file.fileno()).st_size, []
+        for start, stop in ranges:
+            file.seek(start := min(start, size))
+            parts.append(file.read(max(min(size if stop is None else stop, size) - start, 0)))
+        return parts
 
 
 def write_plain(target: Path, parts: Iterable[Bytes]) -> list[Path]:

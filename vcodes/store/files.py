@@ -62,7 +62,7 @@ class Files:
         """A file's bytes, or as many of a range as it has."""
         target = self._resolve(path)
         if self.is_local:
-            return read_plain(target, start or 0, stop)
+            return read_plain(target, [(start or 0, stop)])[0]
         if "s3" in self._protocols:
             start = start or 0  # without a range, s3fs spends a second request on the size
         try:
@@ -74,15 +74,18 @@ class Files:
                 return b""
             raise
 
-    def read_many(
-        self, paths: Sequence[str], ranges: Sequence[tuple[int, int | None]] | None = None
-    ) -> list[bytes]:
-        """Whole files, or a range of each, fetched side by side from a server."""
-        starts, stops = zip(*ranges, strict=True) if ranges else ([None] * len(paths),) * 2
+    def read_many(self, paths: Sequence[str]) -> list[bytes]:
+        """Fetched side by side from a server."""
         if self.is_local:
-            return list(map(self.read, paths, starts, stops))
+            return list(map(self.read, paths))
         with ThreadPoolExecutor(REQUESTS) as threads:
-            return list(threads.map(self.read, paths, starts, stops))
+            return list(threads.map(self.read, paths))
+
+    def read_ranges(self, path: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+        if self.is_local:
+            return read_plain(self._resolve(path), ranges)
+        with ThreadPoolExecutor(REQUESTS) as threads:
+            return list(threads.map(lambda span: self.read(path, *span), ranges))
 
     def exists(self, path: str) -> bool:
         with self._remotely():

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from hashlib import sha256
 from typing import TYPE_CHECKING
 
-import google_crc32c
 import numpy as np
 
+from vcodes.crc import crc32c
 from vcodes.errors import DamageError
 from vcodes.store.blobs import path_of, read_blob, read_present, write_blob
 from vcodes.store.state import Change, IndexRun, Segment, State
@@ -126,7 +126,7 @@ def _read_blocks(store: "Store", run: IndexRun, ids: np.ndarray) -> np.ndarray:
     groups = np.split(wanted, np.flatnonzero(np.diff(wanted) > gap) + 1)
     ranges = [(int(group[0]) * size, min((int(group[-1]) + 1) * size, end)) for group in groups]
     try:
-        contents = store.files.read_many([path] * len(ranges), ranges)
+        contents = store.files.read_ranges(path, ranges)
     except FileNotFoundError:
         raise DamageError(f"{path} is missing") from None
     blocks = []
@@ -134,7 +134,7 @@ def _read_blocks(store: "Store", run: IndexRun, ids: np.ndarray) -> np.ndarray:
         first = int(group[0])
         for number in group.tolist():
             blocks.append(data[(number - first) * size : (number - first + 1) * size])
-            if google_crc32c.value(blocks[-1]) != directory["crc32c"][number]:
+            if crc32c(blocks[-1]) != directory["crc32c"][number]:
                 raise DamageError(f"{path} does not match its checksum")
     return np.frombuffer(b"".join(blocks), ENTRY)
 
@@ -163,7 +163,7 @@ def _write_run(store: "Store", entries: np.ndarray, names: list[str]) -> IndexRu
     entries = entries[np.argsort(entries["id"], kind="stable")]
     blocks = np.split(entries, range(BLOCK_ENTRIES, len(entries), BLOCK_ENTRIES))
     directory = np.array(
-        [(block["id"][0], google_crc32c.value(block.tobytes())) for block in blocks], BLOCK
+        [(block["id"][0], crc32c(block.tobytes())) for block in blocks], BLOCK
     ).tobytes()
     return IndexRun(
         file=write_blob(store.files, "index", b"".join([entries.view(np.uint8).data, directory])),

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from pydantic import Field
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vcodes.continual.samples import Batch
@@ -28,6 +28,9 @@ class Online(Streaming):
         optimiser: torch.optim.Optimizer,
         random: np.random.Generator,
     ) -> None:
+        for layer in self.modules():
+            if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d):
+                layer.eval()  # one clip has no statistics worth keeping
         self.step(self.batch_of(arrival[None], np.array([label])), optimiser)
 
     def batch_of(self, prepared: Tensor, labels: np.ndarray) -> Batch:

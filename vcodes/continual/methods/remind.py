@@ -48,9 +48,7 @@ class Remind(CodeMethod, Online):
         return self.options.streaming and task > 0
 
     def begin(self, task: Task) -> None:
-        if self.streams(task.number):
-            self._members = torch.tensor(self.buffer.table["clip_id"].tolist())
-        elif task.number:
+        if task.number and not self.streams(task.number):
             self.store_codes(task)
 
     def samples(self, task: Task) -> list[Samples]:
@@ -63,6 +61,7 @@ class Remind(CodeMethod, Online):
         elif self.streams(task.number):
             self.after_checkpoint()
         super().end(task)
+        self._members = torch.tensor(self.buffer.table["clip_id"].tolist())
 
     def encode(self, pixels: Tensor) -> Tensor:
         features = self.classifier.trunk(pixels.to(self.ranks.device))
