@@ -48,8 +48,7 @@ class Views:
         views, (rows, columns) = self.to(grid.device), grid.shape[-2:]
         down, across = views.centres(rows, columns)
         across = torch.where(views.flip[:, None], columns - 1 - across, across)
-        moved = linear_weights(down, rows)[:, None, None] @ grid
-        return moved @ linear_weights(across, columns).mT[:, None, None]
+        return resampled(grid, down, across)
 
     def of_pixels(self, pixels: Tensor) -> Tensor:
         moved = self.of_grid(pixels.movedim(-1, 1).contiguous().float())
@@ -100,5 +99,15 @@ class Augmenter(nn.Module):
         return corrected.permute(0, 4, 3, 1, 2)
 
 
-def linear_weights(positions: Tensor, count: int) -> Tensor:
+def resampled(grid: Tensor, down: Tensor, across: Tensor) -> Tensor:
+    """`(B, C, t, h, w)` values at each clip's own rows `(B, h)` and columns `(B, w)`."""
+    down, across = _weights(down, grid.shape[3]), _weights(across, grid.shape[4])
+    if grid.stride(1) != 1:
+        return down[:, None, None] @ grid @ across.mT[:, None, None]
+    cells = grid.movedim(1, -1)  # as it lies in memory, which makes far fewer products
+    rows = (down[:, None] @ cells.flatten(3)).view(cells.shape)
+    return (across[:, None, None] @ rows).movedim(-1, 1)
+
+
+def _weights(positions: Tensor, count: int) -> Tensor:
     return F.relu(1 - (positions[..., None] - torch.arange(count, device=positions.device)).abs())

@@ -5,7 +5,7 @@ from math import log
 import torch
 from torch import Tensor
 
-from vcodes.compressors.augmenter import linear_weights
+from vcodes.compressors.augmenter import resampled
 
 _LEAST_AREA = 2 / 7
 _MOST_RATIO = 4 / 3
@@ -25,10 +25,7 @@ def random_boxes(count: int, side: int) -> tuple[Tensor, Tensor]:
 
 def resized_crops(grids: Tensor, starts: Tensor, sizes: Tensor) -> Tensor:
     """Each `(C, t, h, w)` grid's box, stretched back to the whole by bilinear interpolation."""
-    count, channels, frames, side, _ = grids.shape
+    side = grids.shape[-1]
     within = ((torch.arange(side) + 0.5) * sizes[..., None] / side - 0.5).clamp(min=0)
     places = starts[..., None] + within.minimum(sizes[..., None] - 1)
-    down, across = linear_weights(places.to(grids.device), side).unbind(1)
-    rows = down[:, None] @ grids.movedim(1, -1).flatten(3)
-    cells = across[:, None, None] @ rows.view(count, frames, side, side, channels)
-    return cells.movedim(-1, 1)
+    return resampled(grids, *places.to(grids.device).unbind(1))

@@ -83,7 +83,7 @@ class Curriculum:
     def batch(self, numbers: np.ndarray) -> Batch:
         lacking = [number for number in numbers.tolist() if number not in self._kept]
         read = dict(zip(lacking, self._read(np.array(lacking)), strict=True)) if lacking else {}
-        prepared = torch.stack([read[n] if n in read else self._kept[n] for n in numbers.tolist()])
+        prepared = torch.cat([read[n] if n in read else self._kept[n] for n in numbers.tolist()])
         targets = np.zeros((len(numbers), self._classes), np.float32)
         for row, number in enumerate(numbers.tolist()):
             targets[row, self._labels[number]] = 1 / len(self._labels[number])
@@ -91,11 +91,12 @@ class Curriculum:
         return Batch(prepared, *(values.to(prepared.device) for values in others))
 
     @torch.no_grad()
-    def _read(self, numbers: np.ndarray) -> Tensor:
+    def _read(self, numbers: np.ndarray) -> list[Tensor]:
         rows = self.table["row"].to_numpy()[numbers]
         groups = pd.Series(rows).groupby(self.table["part"].to_numpy()[numbers]).indices
         parts = [
             self._prepare(self._parts[part].read(self._parts[part].table.iloc[rows[places]]))
             for part, places in groups.items()
         ]
-        return torch.cat(parts)[np.argsort(np.concatenate(list(groups.values())))]
+        each = [sample for part in parts for sample in part.split(1)]
+        return [each[place] for place in np.argsort(np.concatenate(list(groups.values())))]
