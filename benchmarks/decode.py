@@ -36,7 +36,7 @@ def make_video(footage, path, seconds, size, rate, b_frames):
     with av.open(footage) as source, av.open(path, "w") as video:
         options = {"preset": "veryfast", "crf": "20", "g": "120", "bf": str(b_frames)}
         stream = video.add_stream("libx264", rate, options)
-        stream.width, stream.height = size
+        stream.codec_context.width, stream.codec_context.height = size
         stream.codec_context.thread_type = "FRAME"
         loop = []
         for number, frame in enumerate(islice(source.decode(video=0), LOOP_FRAMES)):

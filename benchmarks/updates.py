@@ -17,7 +17,7 @@ import torch
 
 import vcodes
 from vcodes.continual.experiment import load_experiment
-from vcodes.continual.footage import Memo
+from vcodes.continual.memo import Memo
 from vcodes.continual.method import Context
 from vcodes.continual.methods.remind import Remind
 from vcodes.jobs.ranks import Ranks

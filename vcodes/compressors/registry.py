@@ -66,8 +66,8 @@ def load_compressor(config: dict[str, Any], weights: bytes, clips: ClipSettings)
 
 
 def _architecture(name: str, origin: str) -> type[Compressor]:
-    if name in BUILT_IN:
-        return BUILT_IN[name]
+    if built_in := BUILT_IN.get(name.strip().lower()):
+        return built_in
     installed = entry_points(group=PLUG_INS)
     if name not in installed.names:
         raise InputError(

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from vcodes.compressors.features import FeatureCodec
 from vcodes.continual.classifiers import Classifier
-from vcodes.continual.footage import Memo
+from vcodes.continual.memo import Memo
 
 
 class Trunk:
@@ -28,10 +28,13 @@ class Trunk:
         self.codec.to(frames.device).eval()
         if not (self.is_pretrained and frames.is_cpu):
             return self._features(frames)
-        keys = (sha256(self._name + clip.numpy().tobytes()).digest() for clip in frames)
-        pairs = zip(keys, frames.split(1), strict=True)
-        grids = [self._memo.get(key, self._features, clip).movedim(1, -1) for key, clip in pairs]
-        return torch.cat(grids).movedim(-1, 1)
+        return torch.cat([self._remembered(clip) for clip in frames.split(1)]).movedim(-1, 1)
+
+    def _remembered(self, clip: Tensor) -> Tensor:
+        key = sha256(self._name + clip.numpy().tobytes()).digest()
+        if (cells := self._memo.get(key)) is None:
+            self._memo.keep(key, cells := self._features(clip).movedim(1, -1))
+        return cells
 
     def _features(self, frames: Tensor) -> Tensor:
         return self.codec.features(self.codec.normalised(frames))

@@ -1,13 +1,14 @@
 """The clips of a dataset's examples, read from their videos as often as they are needed."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor
 
+from vcodes.continual.memo import Memo
 from vcodes.errors import InputError
 from vcodes.jobs.ranks import Ranks
 from vcodes.jobs.sources import sources_of, video_bounds
@@ -15,22 +16,6 @@ from vcodes.store.columns import clip_ids
 from vcodes.video import DecoderPool, Done
 
 _Cut = tuple[int, float, int]  # a clip's place, start and frames
-
-
-class Memo:
-    """The first `most_bytes` of some costly results."""
-
-    def __init__(self, most_bytes: int) -> None:
-        self._room = most_bytes
-        self._results: dict[bytes, Tensor] = {}
-
-    def get(self, key: bytes, work: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
-        if key in self._results:
-            return self._results[key]
-        result = work(inputs)
-        if result.nbytes <= self._room:
-            self._results[key], self._room = result, self._room - result.nbytes
-        return result
 
 
 class Footage:

@@ -15,7 +15,7 @@ from vcodes.compressors.features import FeatureCodec
 from vcodes.continual.backbone import BackboneClassifier, Trunk
 from vcodes.continual.classifiers import Classifier, SmallClassifier
 from vcodes.continual.experiment import Experiment
-from vcodes.continual.footage import Memo
+from vcodes.continual.memo import Memo
 from vcodes.continual.s3d import S3D
 from vcodes.continual.samples import Batch, Samples
 from vcodes.continual.task import Task

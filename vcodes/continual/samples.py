@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from vcodes.continual.experiment import Experiment
+from vcodes.continual.memo import Memo
 
 READ_TOGETHER = 16
 
@@ -40,7 +41,7 @@ class Curriculum:
         self, parts: Sequence[Samples], prepare: Callable[[Tensor], Tensor], classes: int, keep: int
     ) -> None:
         self._parts = [part for part in parts if len(part.table)]
-        self._prepare, self._classes, self._keep = prepare, classes, keep
+        self._prepare, self._classes = prepare, classes
         columns = ["video", "start", "label", "labels", "task"]
         tables = [
             part.table[columns].assign(part=number, row=range(len(part.table)), weight=part.weight)
@@ -49,7 +50,7 @@ class Curriculum:
         self.table = pd.concat(tables, ignore_index=True)
         self._labels = self.table["labels"].tolist()
         self._weights = torch.tensor(self.table["weight"].tolist())
-        self._kept: dict[int, Tensor] = {}
+        self._kept = Memo(keep)
 
     def steps(self, batch_size: int) -> int:
         return -(-len(self.table) // batch_size)
@@ -75,15 +76,14 @@ class Curriculum:
         """Prepare what fits in memory ahead, in stored order, which is the quickest to read."""
         for rows in in_chunks(self.table):
             numbers = rows.index.to_numpy()
-            prepared = self._read(numbers)
-            if (len(self._kept) + len(numbers)) * prepared[0].nbytes > self._keep:
+            if not all(map(self._kept.keep, numbers.tolist(), self._read(numbers))):
                 return
-            self._kept |= zip(numbers.tolist(), prepared, strict=True)
 
     def batch(self, numbers: np.ndarray) -> Batch:
-        lacking = [number for number in numbers.tolist() if number not in self._kept]
-        read = dict(zip(lacking, self._read(np.array(lacking)), strict=True)) if lacking else {}
-        prepared = torch.cat([read[n] if n in read else self._kept[n] for n in numbers.tolist()])
+        kept = [self._kept.get(number) for number in numbers.tolist()]
+        lacking = numbers[[sample is None for sample in kept]]
+        read = iter(self._read(lacking) if len(lacking) else ())
+        prepared = torch.cat([next(read) if sample is None else sample for sample in kept])
         targets = np.zeros((len(numbers), self._classes), np.float32)
         for row, number in enumerate(numbers.tolist()):
             targets[row, self._labels[number]] = 1 / len(self._labels[number])
