@@ -42,10 +42,17 @@ METHODS = {
         "h264": options("crf", 22, 27, 32),
     },
     "ucf10-stream": {
-        "remind": options("rate", 0.03, 0.01, 0.003),
+        "remind": [
+            *options("rate", 0.03, 0.01, 0.003),
+            *options("replayed", 50),
+            *options("mixup", 0),
+            *options("crop", False),
+            *options("final_rate", 0.01, 0.0001),
+        ],
         "exstream": options("prototypes", 16, 48) + options("rate", 0.0005),
         "slda": options("shrinkage", 0.0001, 0.03, 0.3),
-        "online": options("rate", 0.01, 0.001, 0.0001),
+        # By class, it ends at chance whatever the rate.
+        "online": [own | {"ordering": "iid"} for own in options("rate", 1e-3, 1e-4, 1e-5)],
         **dict.fromkeys(["icarl", "end-to-end", "unified", "bic", "offline"], BATCH),
     },
 }

@@ -80,7 +80,7 @@ def _cells(row: dict[str, Any], against: str) -> dict[str, str]:
         "Ω_all": spread("omega_all", ".3f"),
         **{title: in_units(row[field][0]) for title, field in _SIZES.items()},
         "Updates a second": f"{row[_RATE][0]:,.0f}" if row[_RATE] else _NONE,
-        f"Less {against}": "{} ({} to {})".format(*gains) if gains else _NONE,
+        f"Minus {against}": "{} ({} to {})".format(*gains) if gains else _NONE,
     }
 
 

@@ -13,7 +13,7 @@ from vcodes.recipe import Settings
 
 class Online(Streaming):
     class Options(Settings):
-        rate: float = Field(default=0.01, gt=0)
+        rate: float = Field(default=0.001, gt=0)
 
     def optimiser(self, task: int) -> torch.optim.Optimizer:
         if not self.streams(task):
