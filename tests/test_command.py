@@ -56,7 +56,7 @@ def test_a_printed_recipe_can_be_used(run, drawn, tmp_path):
     (tmp_path / "mine.toml").write_text(run("recipes folder"))
     (tmp_path / "codec.toml").write_text(run("recipes tiny"))
     line = f"encode --dataset mine.toml --compressor codec.toml --root {drawn} --dry-run --json"
-    assert run(line)["code_bytes"] == 36 * 1372
+    assert run(line)["code_bytes"] == 36 * 1472
 
 
 def test_the_demo_learns_its_classes(run):

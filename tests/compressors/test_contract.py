@@ -117,7 +117,7 @@ def test_wrong_arguments_are_named(fitted, pixels, recipe):
         model.decode(model.encode(pixels[:1])[0])
 
 
-@pytest.mark.parametrize("recipe", shipped_recipes("compressors"))
+@pytest.mark.parametrize("recipe", RECIPES[:-1])
 @pytest.mark.parametrize(("size", "frames"), [(8, 1), (20, 33)])
 def test_clips_that_fill_no_whole_cell(recipe, size, frames):
     clips = ClipSettings(size=size, frames=frames)

@@ -13,6 +13,7 @@ from vcodes.continual.classifiers import SmallClassifier
 from vcodes.continual.exemplars import herding_order
 from vcodes.continual.experiment import Experiment
 from vcodes.continual.footage import Footage
+from vcodes.continual.memo import Memo
 from vcodes.continual.pixel_buffer import PixelBuffer
 from vcodes.continual.s3d import S3D
 from vcodes.continual.samples import Curriculum, Samples
@@ -106,6 +107,17 @@ def test_an_epoch_is_whole_or_balanced(labels, batch_size, seed):
     assert set(order("none")) == set(range(len(labels)))
     counts = np.bincount(np.array(labels)[order("label")], minlength=4)[sorted(set(labels))]
     assert np.ptp(counts) <= 1
+
+
+@given(st.integers(0, 700))
+def test_a_memo_keeps_copies_within_its_bytes(room):
+    values, memo = torch.randn(10, 2, 3, 4).movedim(-1, 1), Memo(room)
+    kept = [memo.keep(key, value) for key, value in enumerate(values)]
+    assert sum(kept) == room // values[0].nbytes
+    expected = values.clone()
+    values.zero_()
+    assert all(memo.get(key).equal(expected[key]) for key in range(sum(kept)))
+    assert memo.get(sum(kept)) is None
 
 
 def test_time_order_keeps_replay_in_between():
