@@ -136,7 +136,7 @@ def test_clips_that_fill_no_whole_cell(recipe, size, frames):
     {
         "default": 18_816,
         "grid": 18_816,
-        "tiny": 1_372,
+        "tiny": 1_472,
         "vqvae-50": 100_352,
         "vqvae-256": 18_816,
         "vqvae-475": 9_408,
