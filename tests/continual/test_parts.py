@@ -89,7 +89,7 @@ def test_tasks_share_a_pixel_buffer_equally(tmp_path_factory, sizes, room):
         for _ in range(2):  # as a resumed run does
             buffer.offer(task, clips([0] * size, task, first=100 * task), pack)
     table = buffer.table
-    assert buffer.size == 8 * min(room, sum(sizes))
+    assert buffer.held() == (len(table), 8 * min(room, sum(sizes)))
     assert buffer.read(table) == pack(table)
     kept = np.bincount(table["task"], minlength=len(sizes))
     assert all(count >= min(size, kept.max() - 1) for count, size in zip(kept, sizes, strict=True))

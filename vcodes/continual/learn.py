@@ -75,7 +75,7 @@ def run_experiment(
 
 
 def _claim(files: Files, folder: Path, scenario: Scenario) -> None:
-    """A folder belongs to one run. The videos may move, but not change."""
+    """A folder belongs to one run. Its root may move, but must list the same examples."""
     wanted = scenario.experiment.model_dump(mode="json", exclude={"root"})
     wanted["examples"] = scenario.digest
     others = [name for name in files.list() if not DRAFT.fullmatch(name)]

@@ -21,12 +21,11 @@ class PixelBuffer:
     def __init__(self, path: Path, budget: float, by: str) -> None:
         self.path, self.budget, self.by = path, budget, by
 
-    def __len__(self) -> int:
-        return len(self.table)
-
-    @property
-    def size(self) -> int:
-        return int(self.table["bytes"].sum())
+    def held(self) -> tuple[int, int]:
+        """Its clips, and their bytes."""
+        with self._open() as database:
+            query = "SELECT count(*), coalesce(sum(length(data)), 0) FROM clips"
+            return database.execute(query).fetchone()
 
     @property
     def table(self) -> pd.DataFrame:

@@ -34,7 +34,7 @@ class PixelMethod(Method):
         self.remember(task)
 
     def buffer_size(self) -> tuple[int, int]:
-        return len(self.buffer), self.buffer.size
+        return self.buffer.held()
 
     def remember(self, task: Task) -> None:
         def pack(rows: pd.DataFrame) -> list[bytes]:

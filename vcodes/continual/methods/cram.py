@@ -5,7 +5,7 @@ from copy import deepcopy
 import torch
 from torch import Tensor
 
-from vcodes.compressors import new_compressor
+from vcodes.compressors import Compressor, new_compressor
 from vcodes.continual.code_method import CodeMethod
 from vcodes.continual.task import Task
 from vcodes.jobs.augmenting import AugmenterLesson
@@ -33,9 +33,9 @@ class Cram(CodeMethod):
         )
         self.catch_up()
 
-    def replay(self) -> Replay | None:
+    def replay(self, decoder: Compressor | None = None) -> Replay:
         """The decoded codes that the compressor trains on beside the new clips."""
-        return Replay(self.buffer.store, None, self.ranks.device, self.experiment.seed)
+        return Replay(self.buffer.store, None, self.ranks.device, self.experiment.seed, decoder)
 
     @property
     def augments_inputs(self) -> bool:
