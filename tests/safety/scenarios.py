@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from unittest.mock import patch
@@ -92,7 +93,14 @@ JOBS = {
 
 
 def snapshot(folder):
-    return [path for path in folder.rglob("*") if path.is_dir()], files_in(folder)
+    """Folders and files at one moment. Another thread may be amid a change, so it looks twice."""
+    last = None
+    while True:
+        with suppress(FileNotFoundError):
+            seen = sorted(path for path in folder.rglob("*") if path.is_dir()), files_in(folder)
+            if seen == last:
+                return seen
+            last = seen
 
 
 def put_back(folder, saved):

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 _CHANGES = {"os.link", "os.rename", "os.remove", "os.rmdir", "os.mkdir"}
 _watchers = []
 _busy = threading.local()
+_turn = threading.Lock()  # other threads stop at their next change while a callback looks
 
 
 def _audit(event, arguments):
@@ -20,7 +21,8 @@ def _audit(event, arguments):
         if path.startswith(folder) or (event != "open" and not path.startswith(os.sep)):
             _busy.now = True
             try:
-                callback(event, path)
+                with _turn:
+                    callback(event, path)
             finally:
                 _busy.now = False
 
