@@ -9,11 +9,10 @@ import pandas as pd
 import vcodes
 from vcodes.recipe import ClipSettings
 
-# With the default compressor, these clips make codes of 24,576 bytes, 3,072 bytes and 24 bytes.
+# With the default compressor, these clips make codes of 24,576 and 3,072 bytes.
 SETTINGS = {
     "25kB": ClipSettings(size=256, frames=32),
     "3kB": ClipSettings(size=128, frames=16),
-    "tiny": ClipSettings(size=16, frames=8),
 }
 APPEND_BYTES = 256 * 2**20
 APPEND_CLIPS = 100_000

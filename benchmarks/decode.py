@@ -15,42 +15,17 @@ import tempfile
 import time
 from contextlib import suppress
 from fractions import Fraction
-from itertools import islice
 from pathlib import Path
 
 import av
+from inputs import looped_video
 
 from vcodes.recipe import ClipSettings
 from vcodes.video import DecoderPool, Done, Source, Span
 
 CORES = os.cpu_count()
 VCODES = Path(sys.executable).with_name("vcodes")
-LOOP_FRAMES = 480
 ACTION_SECONDS = 3  # About the mean of EK-100's actions.
-
-
-def make_video(footage, path, seconds, size, rate, b_frames):
-    """Encode one loop, then repeat its packets."""
-    if path.exists():
-        return path
-    with av.open(footage) as source, av.open(path, "w") as video:
-        options = {"preset": "veryfast", "crf": "20", "g": "120", "bf": str(b_frames)}
-        stream = video.add_stream("libx264", rate, options)
-        stream.codec_context.width, stream.codec_context.height = size
-        stream.codec_context.thread_type = "FRAME"
-        loop = []
-        for number, frame in enumerate(islice(source.decode(video=0), LOOP_FRAMES)):
-            frame.pts, frame.time_base, frame.pict_type = number, 1 / rate, 0
-            loop += stream.encode(frame)
-        loop += stream.encode(None)
-        for first in range(0, round(seconds * rate), LOOP_FRAMES):
-            for packet in loop:
-                copy = av.Packet(bytes(packet))
-                copy.pts, copy.dts, copy.duration = first + packet.pts, first + packet.dts, 1
-                copy.time_base, copy.is_keyframe = 1 / rate, packet.is_keyframe
-                copy.stream = stream
-                video.mux(copy)
-    return path
 
 
 def timed(function, *arguments):
@@ -104,7 +79,7 @@ def train(video, work, size):
 
 def measure_speed(footage, work, seconds, b_frames):
     path = work / f"1080p-{seconds}s-{b_frames}b.mp4"
-    video = make_video(footage, path, seconds, (1920, 1080), Fraction(60000, 1001), b_frames)
+    video = looped_video(footage, path, seconds, (1920, 1080), Fraction(60000, 1001), b_frames)
     trained = train(video, work, 224)
     print(f"{seconds} s of 1080p59.94 with {b_frames} B-frames on {CORES} cores, start-up included")
     alone = min(timed(decode_alone, video, threads) for threads in (0, 2 * CORES + 1))
@@ -134,10 +109,12 @@ def tree_bytes(process):
 
 def measure_memory(footage, work):
     print("Peak memory of vcodes encode and its workers: 320×180 video, 64 px clips")
-    video = make_video(footage, work / "60s.mp4", 60, (320, 180), Fraction(25), 3)
+    video = looped_video(footage, work / "60s.mp4", 60, (320, 180), Fraction(25), 3)
     trained = train(video, work, 64)
     for seconds in 60, 3600:
-        video = make_video(footage, work / f"{seconds}s.mp4", seconds, (320, 180), Fraction(25), 3)
+        video = looped_video(
+            footage, work / f"{seconds}s.mp4", seconds, (320, 180), Fraction(25), 3
+        )
         arguments = encode_command(trained, video, [Span(0, seconds)])
         peak = 0
         with subprocess.Popen(arguments, stdout=subprocess.DEVNULL) as process:

@@ -16,10 +16,7 @@ from pathlib import Path
 
 
 def usual_script(root, out, size, weights):
-    import numpy as np
-    import torch
-    import webdataset
-    from decord import VideoReader
+    import plain
 
     import vcodes
     from vcodes.compressors import new_compressor
@@ -29,23 +26,7 @@ def usual_script(root, out, size, weights):
         model = new_compressor("vqvae-256", ClipSettings(size=size))
     else:
         model = vcodes.open(weights).compressor()
-    classes = sorted({path.name for path in root.glob("*/*")})
-    paths = sorted(root.glob("*/*/*.mp4"))
-    height, width = VideoReader(str(paths[0]))[0].shape[:2]  # taken to be the same for all
-    scale = size / min(height, width)
-    with webdataset.ShardWriter(f"{out}/%06d.tar", verbose=0) as shards, torch.inference_mode():
-        for number, path in enumerate(paths):
-            video = VideoReader(str(path), width=round(width * scale), height=round(height * scale))
-            times = np.arange(0, len(video) / video.get_avg_fps() - 1e-6, 1 / 25)
-            frames = video.get_batch((times * video.get_avg_fps()).astype(int)).asnumpy()
-            top, left = ((side - size) // 2 for side in frames.shape[1:3])
-            padded = np.minimum(np.arange(len(frames) + -len(frames) % 32), len(frames) - 1)
-            clips = frames[padded, top : top + size, left : left + size]
-            codes = model.encode(torch.from_numpy(clips).unflatten(0, (-1, 32))).numpy()
-            label = classes.index(path.parent.name)
-            for place, code in enumerate(codes):
-                shards.write({"__key__": f"{number}_{place}", "codes.npy": code, "cls": label})
-    print(f"{shards.total:,} clips")
+    print(f"{plain.encode(sorted(root.glob('*/*/*.mp4')), model, out):,} clips")
 
 
 def timed(*command):

@@ -16,6 +16,7 @@ import time
 from pathlib import Path
 
 import footage
+import plain
 import torch
 
 import vcodes
@@ -23,8 +24,7 @@ import vcodes
 
 def plain_loop(old, new, codes, batch):
     began = time.perf_counter()
-    with torch.inference_mode():
-        result = torch.cat([new.encode(old.decode(part)) for part in codes.split(batch)])
+    result = plain.refresh(old, new, codes, batch)
     return time.perf_counter() - began, result
 
 
@@ -34,7 +34,7 @@ def compare(base, target, root, work):
     codes = torch.from_numpy(store.codes(table["clip_id"]))
     old, new = store.compressor("v1"), store.compressor(target)
     batch = min((1, 2, 4, 16), key=lambda size: plain_loop(old, new, codes[:32], size)[0])
-    plain_seconds, plain = plain_loop(old, new, codes, batch)
+    plain_seconds, theirs = plain_loop(old, new, codes, batch)
 
     copy, other = (shutil.copytree(base, work / f"{target}-{name}") for name in "ab")
     seconds = vcodes.refresh("v1", target, copy, progress=False).seconds
@@ -47,9 +47,9 @@ def compare(base, target, root, work):
     clips = footage.read(paths, store.settings)
     ours = footage.stored_codes(vcodes.open(copy), paths, root)
     rows = table.reset_index().sort_values("start").set_index("video")["index"]
-    plain = plain[rows.loc[[str(path.relative_to(root)) for path in paths]].tolist()]
+    theirs = theirs[rows.loc[[str(path.relative_to(root)) for path in paths]].tolist()]
     ours_db, plain_db = (
-        footage.scores(footage.decoded(new, c), clips).mean() for c in (ours, plain)
+        footage.scores(footage.decoded(new, c), clips).mean() for c in (ours, theirs)
     )
     print(
         f"{target}: {len(codes):,} clips. Plain loop {plain_seconds:.1f} s, {plain_db:.2f} dB. "

@@ -1,6 +1,7 @@
 import errno
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 from random import Random
 from time import sleep
@@ -73,7 +74,11 @@ def test_ctrl_c(tmp_path):
     url, videos = tmp_path / "codes.zarr", draw_videos(tmp_path / "videos", 100)
     start = building.new_store(url).commit
     options = ["--dataset", "folder", "--root", videos, "--store", url, "--workers", 1]
-    with subprocess.Popen(command("encode", *options), stderr=subprocess.PIPE, text=True) as job:
+    # A shell makes its background jobs ignore Ctrl-C, and their children inherit that.
+    hearing = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        command("encode", *options), stderr=subprocess.PIPE, text=True, preexec_fn=hearing
+    ) as job:
         while not (url / f"log/{start + 1:010d}.json").exists() and job.poll() is None:
             sleep(0.002)
         job.send_signal(signal.SIGINT)
