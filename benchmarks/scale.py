@@ -122,6 +122,13 @@ def first_batch(url: Path) -> float:
     return timed(lambda: next(iter(load(shards, batch_size=256, shuffle=True))))
 
 
+def view(url: Path) -> float:
+    from vcodes.jobs.picking import Choice
+    from vcodes.report.store import write_view
+
+    return timed(lambda: write_view(vcodes.open(url), url.with_suffix(".html"), Choice(), 24, 0))
+
+
 def evict(url: Path) -> float:
     from vcodes.store.eviction import evict_to_budget
 
@@ -135,6 +142,7 @@ STEPS: dict[str, Callable[[Path], float]] = {
     "table": lambda url: timed(vcodes.open(url).table),
     "append": append,
     "plan": plan,
+    "view": view,
     "verify": verify,
     "shard": lambda url: vcodes.shard(url, url.with_suffix(".shards"), progress=False).seconds,
     "first-batch": first_batch,

@@ -54,6 +54,11 @@ def random_quantiser():
     return quantiser.requires_grad_(False)
 
 
+def all_bands(quantiser, codes):
+    bands = torch.zeros(len(codes) * 4 * 5, 3).index_copy(0, *quantiser.dequantise(codes))
+    return bands.view(-1, 4, 5, 3)
+
+
 @given(seeds)
 def test_codes_are_laid_out_as_documented(seed):
     torch.manual_seed(seed)
@@ -67,7 +72,7 @@ def test_codes_are_laid_out_as_documented(seed):
             if level and len(entries) == level:
                 vector = quantiser.codebooks[level - 1][range(level), entries].sum(0)
                 expected[clip, tube, band] = vector * quantiser.gains[code[tube], band]
-    torch.testing.assert_close(quantiser.dequantise(codes), expected)
+    torch.testing.assert_close(all_bands(quantiser, codes), expected)
 
 
 @given(seeds, st.floats(0, 2))
@@ -78,7 +83,7 @@ def test_carrying_codes_over_never_moves_a_band_further_away(seed, drift):
     for codebook in new.codebooks:
         codebook += drift * torch.randn_like(codebook)
     carried, stale = (
-        (new.dequantise(c) - old.dequantise(codes)).square().sum(-1)
+        (all_bands(new, c) - all_bands(old, codes)).square().sum(-1)
         for c in (new.requantise(codes, old), codes)
     )
     assert (carried <= stale + 1e-4).all()

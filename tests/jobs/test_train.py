@@ -90,6 +90,17 @@ def test_windows_give_each_clip_once_however_long_the_video(drawn):
     assert sorted(streamed) == sorted(whole)
 
 
+def test_reading_ahead_keeps_long_videos_taking_turns(drawn):
+    examples = find_examples("folder", drawn, limit=3).examples
+    examples = examples.assign(start=[0, 1.2, 0], stop=[np.nan, np.nan, 1.0])
+    with DecoderPool(ClipSettings(size=16, frames=3), 2) as pool:
+        windows = Windows(examples, pool.settings, pool, clips=1)
+        windows.queue.extend((row, 0) for row in range(3))
+        starts = [round(25 * clip.start) for (clip,) in windows.stream()]
+    frames = [range(0, 64, 3), range(30, 64, 3), range(0, 25, 3)]
+    assert starts == [own[turn] for turn in range(22) for own in frames if turn < len(own)]
+
+
 def test_a_crop_is_that_part_of_the_picture(drawn):
     url = str(next(drawn.glob("train/*/*.mp4")))
     whole = next(cut(Source(url), ClipSettings(size=64))).pixels

@@ -4,6 +4,7 @@ A tube's coefficients fall into bands. A *pattern* says how many bytes each band
 tube takes the pattern that suits its energies at the price that the clip can afford.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -42,9 +43,9 @@ def fit_patterns(energy: Tensor, count: int, stages: int, decay: float, budget: 
     if count == 1:
         return _best_levels(tubes.mean(0)[None], budget // energy.shape[1], stages, decay)
     # Each clip sets its own price, so energies are comparable in units of that price.
-    gains = (energy[..., None] * decay ** torch.arange(stages)).flatten(1)
-    kept = min(max(budget, 1), gains.shape[1])
-    prices = gains.kthvalue(gains.shape[1] - kept + 1, 1).values.clamp(min=1)
+    gains = ((clip[..., None] * decay ** torch.arange(stages)).numpy() for clip in energy)
+    kept = min(max(budget, 1), energy[0].numel() * stages)
+    prices = torch.tensor([np.partition(own, -kept, None)[-kept] for own in gains]).clamp(min=1)
     tubes = (energy / prices[:, None, None]).flatten(0, 1)
 
     def ideal(energies: Tensor) -> Tensor:
@@ -53,8 +54,9 @@ def fit_patterns(energy: Tensor, count: int, stages: int, decay: float, budget: 
         return levels
 
     levels = ideal(tubes[torch.randint(len(tubes), (count,))])
+    costs = tubes.new_empty(len(tubes), count)
     for _ in range(12):
-        costs = (tubes @ (decay**levels).T).add_(levels.sum(1) * (1 - decay))
+        torch.addmm(levels.sum(1) * (1 - decay), tubes, (decay**levels).T, out=costs)
         choice = argmin(costs)
         members = torch.bincount(choice, minlength=count)[:, None]
         # An unused pattern restarts at a tube that the others serve badly.

@@ -58,7 +58,7 @@ class BandQuantiser(nn.Module):
 
     def fit(self, bands: Tensor) -> None:
         patterns, stages = len(self.levels), len(self.codebooks)
-        energy = bands.square().sum(-1)
+        energy = _energy(bands)
         budget = self._budget(bands.shape[1])
         self.levels.copy_(fit_patterns(energy, patterns, stages, self.decay, budget))
         chosen = self._choose(bands)
@@ -88,13 +88,13 @@ class BandQuantiser(nn.Module):
             codes.view(-1)[level.places] = self._search(level.vectors(bands), level.count)
         return codes
 
-    def dequantise(self, codes: Tensor) -> Tensor:
-        patterns = self._patterns(codes)
-        shape = (*patterns.shape, self.levels.shape[1], self.codebooks[0].shape[-1])
-        bands = self.gains.new_zeros(shape).flatten(0, 2)
-        for level in self._levels(patterns):
-            bands.index_copy_(0, level.bands, self._look_up(level.read(codes)) * level.gains)
-        return bands.view(shape)
+    def dequantise(self, codes: Tensor) -> tuple[Tensor, Tensor]:
+        """The few bands that have bytes: their flat indices `(n,)`, and values `(n, width)`."""
+        bands, values = [codes.new_empty(0)], [self.codebooks[0][0, :0]]
+        for level in self._levels(self._patterns(codes)):
+            bands.append(level.bands)
+            values.append(self._look_up(level.read(codes)) * level.gains)
+        return torch.cat(bands), torch.cat(values)
 
     def requantise(self, codes: Tensor, source: "BandQuantiser") -> Tensor:
         """Carry over the codes of a quantiser that differs from this one in its codebooks only.
@@ -119,9 +119,8 @@ class BandQuantiser(nn.Module):
         return tubes * (self.tube_bytes - self.header)
 
     def _choose(self, bands: Tensor) -> Tensor:
-        energy = torch.linalg.vector_norm(bands, dim=-1).square_()
         budget = self._budget(bands.shape[1])
-        return choose_patterns(energy, self.decay**self.levels, self.levels.sum(1), budget)
+        return choose_patterns(_energy(bands), self.decay**self.levels, self.levels.sum(1), budget)
 
     def _patterns(self, codes: Tensor) -> Tensor:
         return codes[:, : codes.shape[1] // self.tube_bytes].clamp(max=len(self.levels) - 1)
@@ -157,3 +156,7 @@ class BandQuantiser(nn.Module):
         count = entries.shape[1]
         rows = entries + 256 * torch.arange(count, device=entries.device)
         return F.embedding_bag(rows, self.codebooks[count - 1].flatten(0, 1), mode="sum")
+
+
+def _energy(bands: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(bands, dim=-1).square_()

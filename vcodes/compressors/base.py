@@ -53,7 +53,7 @@ class Compressor(nn.Module, ABC):
 
     @abstractmethod
     def _decode(self, codes: Tensor) -> Tensor:
-        """int64 codes to new float pixels from 0 to 255, not yet rounded or clamped."""
+        """int64 codes to new pixels from 0 to 255: uint8, or floats to be rounded and clamped."""
 
     @abstractmethod
     def _embed(self, codes: Tensor) -> Tensor: ...
@@ -98,7 +98,9 @@ class Compressor(nn.Module, ABC):
     @torch.no_grad()
     def decode(self, codes: Tensor | ArrayLike) -> Tensor:
         pixels = self._decode(self._as_codes(codes))
-        return pixels.round_().clamp_(0, 255).to(torch.uint8).contiguous()
+        if pixels.is_floating_point():
+            pixels = pixels.round_().clamp_(0, 255)
+        return pixels.to(torch.uint8).contiguous()
 
     def embed(self, codes: Tensor | ArrayLike) -> Tensor:
         """Float features `(B, C, t, h, w)` for a classifier."""

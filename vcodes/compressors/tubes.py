@@ -6,10 +6,11 @@ each byte of a code picks one entry of a residual codebook for one band of one t
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import cycle, islice
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -18,6 +19,7 @@ from torch.nn import functional as F
 from vcodes.compressors.bands import BandQuantiser
 from vcodes.compressors.base import Compressor, Transcoder
 from vcodes.compressors.cosines import cosines
+from vcodes.compressors.tube_layout import TubeLayout
 from vcodes.compressors.variety import altered, window
 from vcodes.recipe import ClipSettings, Settings
 
@@ -27,7 +29,7 @@ _NEIGHBOUR_COMPONENTS = 12
 _FIT_CLIPS = 240
 _FIT_SIDE = 14  # in patches
 _FIT_PATCHES = 100_000
-_VALUES_IN_CACHE = 1 << 19
+_VALUES_IN_CACHE = 1 << 20
 
 
 class TubeConfig(Settings):
@@ -91,24 +93,29 @@ class TubeCodec(Compressor):
         clips = [window(clip, side).clone() for batch in batches for clip in self._as_pixels(batch)]
         clips += map(altered, list(islice(cycle(clips), max(_FIT_CLIPS - len(clips), 0))))
         self._fit_basis(clips)
-        coefficients = torch.cat([self._analyse(clip[None]).flatten(1, 3) for clip in clips])
-        strength = torch.linalg.vector_norm(coefficients, 1, dim=(0, 1))
-        self.order.copy_(strength.argsort(descending=True, stable=True)[: len(self.order)])
-        bands = self._to_bands(coefficients)
-        self.quantiser.fit(bands)
-        features = self._cell_features(self._from_bands(bands[::4]))
-        self.spread.copy_(features.square().mean((0, 1, 2)).sqrt().clamp(min=16))
+        # Each step analyses the clips again, which is quicker than finding memory for all.
+        strength = torch.zeros(self.length, self.components)
+        for clip in clips:
+            strength += self._analyse(clip[None]).abs_().flatten(2, 3).sum((0, 2))
+        self.order.copy_(
+            strength.flatten().argsort(descending=True, stable=True)[: len(self.order)]
+        )
+        self.quantiser.fit(
+            torch.cat([self._layout.bands(self._analyse(c[None]), 1) for c in clips])
+        )
+        coded = torch.zeros_like(strength).put_(self.order, torch.ones(len(self.order)))
+        power = torch.zeros_like(self.spread)
+        for clip in clips[::4]:
+            cells = self._cell_features(self._analyse(clip[None]) * coded[:, None, None])
+            power += cells.square().mean((0, 1, 2, 3)).flatten()
+        self.spread.copy_((power / len(clips[::4])).sqrt().clamp(min=16))
         self.smoother.zero_()
         self.to(device)
 
     def loss(self, pixels: Tensor) -> Tensor:
         pixels = self._as_pixels(pixels)
         with torch.autocast(self.device.type, enabled=False):
-            wanted = self._analyse(pixels)
-            with torch.no_grad():
-                codes = self._quantise(wanted)
-            # The transform is orthonormal, so the error needs no pixels.
-            errors = (self._smoothed(codes).flatten(1) - wanted.flatten(1)).square().sum(1)
+            errors = torch.cat([self._errors(part) for part in _few_clips(pixels)])
             return (errors / pixels[0].numel() + 16).log().mean()  # like a mean of PSNRs
 
     def transcoder(self, source: Compressor) -> Transcoder:
@@ -129,82 +136,116 @@ class TubeCodec(Compressor):
     @torch.no_grad()
     def _change_basis(self, source: "TubeCodec", codes: Tensor) -> Tensor:
         coefficients = source._smoothed(source._as_codes(codes)) @ (source.basis.T @ self.basis)
-        return self._quantise(coefficients.flatten(-2)).to(torch.uint8)
+        return self._quantise(coefficients, len(codes)).to(torch.uint8)
 
     def _encode(self, pixels: Tensor) -> Tensor:
-        return self._quantise(self._analyse(pixels))
+        parts = _few_clips(pixels)
+        return torch.cat([self._quantise(self._analyse(part), len(part)) for part in parts])
+
+    def _errors(self, pixels: Tensor) -> Tensor:
+        """Each clip's squared error. The transform is orthonormal, so that needs no pixels."""
+        wanted = self._analyse(pixels)
+        with torch.no_grad():
+            codes = self._quantise(wanted, len(pixels))
+        errors = F.mse_loss(self._smoothed(codes), wanted, reduction="none")
+        return errors.reshape(len(pixels), -1).sum(1)
 
     def _decode(self, codes: Tensor) -> Tensor:
-        courses = self.cosines.T @ self._smoothed(codes)
-        values = F.linear(courses, self.basis, self.basis.new_full((len(self.basis),), _GREY))
-        tubes = values.unflatten(-1, (self.config.patch, -1))
-        frames = tubes.permute(0, 1, 4, 2, 5, 3, 6).flatten(5).flatten(3, 4).flatten(1, 2)
-        return self._cropped(frames.unflatten(-1, (-1, 3)), codes)
+        patch, (cells, rows, columns) = self.config.patch, codes.shape[1:4]
+        shape = (cells // self.cells * self.length, rows * patch, columns * patch, 3)
+        pixels = _empty((len(codes), *shape), "uint8", codes.device)
+        for part, clips in _paired(codes, pixels, math.prod(shape) // 4):
+            strips = _over_time(self.cosines.T, self._smoothed(part)).flatten(0, 2)
+            places = clips.view(-1, patch, columns, 3 * patch).transpose(1, 2)
+            for courses, into in _paired(strips, places, columns * len(self.basis)):
+                into.copy_(self._patches_of(courses).short().reshape(into.shape))
+        return self._cropped(pixels, codes)
 
     @torch.no_grad()
     def _embed(self, codes: Tensor) -> Tensor:
-        features = self._cell_features(self._coefficients(codes)).div_(self.spread)
-        tubes = features.unflatten(1, (-1, *codes.shape[2:4]))
-        return tubes.permute(0, 5, 1, 4, 2, 3).flatten(2, 3)
+        features = _empty((*codes.shape[:4], len(self.spread)), "float32", codes.device)
+        for part, into in _paired(codes, features, math.prod(features.shape[1:])):
+            coded = self.quantiser.dequantise(part.flatten(1))
+            cells = self._cell_features(self._layout.alone(self._tubes(part), _EMBEDDED[1], *coded))
+            torch.div(cells, self.spread.view(cells.shape[-2:]), out=into.view(cells.shape))
+        return features.movedim(-1, 1)
 
-    def _patches(self, pixels: Tensor) -> Tensor:
-        """A view `(B, tubes in time, h, w, frames, patch, patch × 3)`, after padding."""
-        patch = self.config.patch
-        split = self._padded(pixels, self.length, patch).flatten(3)
-        split = split.unflatten(3, (-1, patch * 3)).unflatten(2, (-1, patch))
-        return split.unflatten(1, (-1, self.length)).permute(0, 1, 3, 5, 2, 4, 6)
+    @property
+    def _layout(self) -> TubeLayout:
+        return TubeLayout(self.order.view(self.bands, -1), self.length, self.components)
+
+    def _tubes(self, codes: Tensor) -> tuple[int, int, int]:
+        return len(codes) * codes.shape[1] // self.cells, codes.shape[2], codes.shape[3]
 
     def _analyse(self, pixels: Tensor) -> Tensor:
-        """Coefficients `(B, tubes in time, h, w, frames × components)`."""
-        patches = self._patches(pixels)
-        rows = max(_VALUES_IN_CACHE // patches[:, :, 0].numel(), 1)
-        offset = -_GREY * self.basis.sum(0)
-        coefficients = [
-            self.cosines @ F.linear(strip.contiguous().flatten(-2).float(), self.basis.T, offset)
-            for strip in (patches.split(rows, 2) if pixels.is_cpu else [patches])
+        """Coefficients, as `TubeLayout` has them."""
+        patch = self.config.patch
+        frames = self._padded(pixels, self.length, patch).flatten(0, 1).movedim(-1, 1)
+        kernel = self.basis.T.reshape(-1, patch, patch, 3).movedim(-1, 1)
+        courses = [
+            F.conv2d(some.float(), kernel, -_GREY * self.basis.sum(0), patch).movedim(1, -1)
+            for some in _in_cache(frames, math.prod(frames.shape[1:]))
         ]
-        return torch.cat(coefficients, 2).flatten(-2)
+        return _over_time(self.cosines, torch.cat(courses).unflatten(0, (-1, self.length)))
 
-    def _quantise(self, coefficients: Tensor) -> Tensor:
-        codes = self.quantiser.quantise(self._to_bands(coefficients.flatten(1, 3)))
-        return codes.view(len(codes), -1, *coefficients.shape[2:4], self.config.cell_bytes)
+    def _patches_of(self, courses: Tensor) -> Tensor:
+        """`(n, w, components)` to pixels `(n, w, values)`, raised by a half for rounding down."""
+        grey = self.basis.new_full((len(self.basis),), _GREY + 0.5)
+        if not courses.is_cpu:  # where convolutions would round to ten bits
+            return F.linear(courses, self.basis, grey).clamp_(0, 255)
+        values = F.conv2d(courses[:, None].movedim(-1, 1), self.basis[..., None, None], grey)
+        return values.clamp_(0, 255).movedim(1, -1)[:, 0]
 
-    def _to_bands(self, coefficients: Tensor) -> Tensor:
-        chosen = coefficients.gather(-1, self.order.expand(*coefficients.shape[:-1], -1))
-        return chosen.unflatten(-1, (self.bands, self.width))
-
-    def _from_bands(self, bands: Tensor) -> Tensor:
-        empty = bands.new_zeros(*bands.shape[:2], self.length * self.components)
-        places = self.order.expand(*bands.shape[:2], -1)
-        return empty.scatter_(-1, places, bands.flatten(2)).unflatten(-1, (self.length, -1))
-
-    def _coefficients(self, codes: Tensor) -> Tensor:
-        """`(B, tubes, frames, components)`."""
-        return self._from_bands(self.quantiser.dequantise(codes.flatten(1)))
+    def _quantise(self, coefficients: Tensor, clips: int) -> Tensor:
+        codes = self.quantiser.quantise(self._layout.bands(coefficients, clips))
+        return codes.view(clips, -1, *coefficients.shape[2:4], self.config.cell_bytes)
 
     def _smoothed(self, codes: Tensor) -> Tensor:
-        """`(B, tubes in time, h, w, frames, components)`, with the coefficients that got no
-        bytes guessed from the neighbouring tubes. It softens the borders between patches."""
-        coded = self._coefficients(codes).view(-1, *codes.shape[2:4], self.length, self.components)
-        strongest, (rows, columns) = coded[..., : self.smoother.shape[1]], codes.shape[2:4]
-        edged = torch.cat([strongest[:, :1], strongest, strongest[:, -1:]], 1)
-        edged = torch.cat([edged[:, :, :1], edged, edged[:, :, -1:]], 2)
-        around = [edged[:, y : y + rows, x : x + columns] for y in range(3) for x in range(3)]
-        guess = F.linear(torch.cat(around, -1), self.smoother.movedim(1, -1).flatten(1) / 8)
-        is_empty = coded.detach().sign().abs_().neg_().add_(1)  # quicker than a boolean mask
-        smoothed = coded.addcmul(guess, is_empty)
-        return smoothed.unflatten(0, (len(codes), -1))
+        """Coefficients, with those that got no bytes guessed from the neighbouring tubes. It
+        softens the borders between patches."""
+        coded = self.quantiser.dequantise(codes.flatten(1))
+        strongest = self._layout.alone(self._tubes(codes), _NEIGHBOUR_COMPONENTS, *coded)
+        edged = F.pad(strongest.flatten(0, 1).movedim(-1, 1), (1, 1, 1, 1), "replicate")
+        guess = F.conv2d(edged, self.smoother / 8).movedim(1, -1)
+        return self._layout.written(guess.unflatten(0, (-1, self.length)), *coded)
 
     def _cell_features(self, coefficients: Tensor) -> Tensor:
-        """`(B, tubes, cells of a tube, C)`."""
-        features = self.cell_cosines @ coefficients[..., : _EMBEDDED[1]]
-        return features.reshape(*coefficients.shape[:2], self.cells, -1)
+        """`(B × tubes in time, cells of a tube, h, w, cosines, components)`."""
+        features = _over_time(self.cell_cosines, coefficients[..., : _EMBEDDED[1]])
+        return features.unflatten(1, (self.cells, -1)).movedim(2, -2)
 
     def _fit_basis(self, clips: list[Tensor]) -> None:
-        values = len(self.basis)
+        values, patch = len(self.basis), self.config.patch
         stride = sum(clip.numel() for clip in clips) // values // _FIT_PATCHES | 1
         moments = torch.eye(values, dtype=torch.float64)
         for clip in clips:
-            patches = self._patches(clip[None]).reshape(-1, values)[::stride].float() - _GREY
+            rows = self._padded(clip[None], 1, patch).flatten(0, 2).flatten(1)
+            patches = rows.unfold(0, patch, patch).unflatten(1, (-1, 3 * patch)).transpose(2, 3)
+            patches = patches.reshape(-1, values)[::stride].float() - _GREY
             moments += patches.T @ patches
         self.basis.copy_(torch.linalg.eigh(moments)[1].flip(1)[:, : self.components])
+
+
+def _over_time(matrix: Tensor, tubes: Tensor) -> Tensor:
+    return torch.bmm(matrix.expand(len(tubes), -1, -1), tubes.flatten(2)).unflatten(
+        2, tubes.shape[2:]
+    )
+
+
+def _in_cache(whole: Tensor, each: int) -> tuple[Tensor, ...]:
+    """Parts that fit a CPU's cache, if working on one item takes `each` values."""
+    return whole.split(max(_VALUES_IN_CACHE // each, 1)) if whole.is_cpu else (whole,)
+
+
+def _few_clips(pixels: Tensor) -> tuple[Tensor, ...]:
+    return _in_cache(pixels, math.prod(pixels.shape[1:]) // 4)
+
+
+def _empty(shape: tuple[int, ...], dtype: str, device: torch.device) -> Tensor:
+    if device.type == "cpu":  # NumPy asks for huge pages, which spares most page faults
+        return torch.from_numpy(np.empty(shape, dtype))
+    return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
+
+
+def _paired(source: Tensor, target: Tensor, each: int) -> Iterator[tuple[Tensor, Tensor]]:
+    return zip(_in_cache(source, each), _in_cache(target, each), strict=True)

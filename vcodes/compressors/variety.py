@@ -34,5 +34,5 @@ def altered(clip: Tensor) -> Tensor:
 def _recoloured(clip: Tensor) -> Tensor:
     grey = torch.full((3, 3), 1 / 3)
     mixing = grey + 2 * torch.rand(()) * (torch.eye(3)[torch.randperm(3)] - grey)
-    clip = (clip.float() @ mixing).clamp_(0, 255).to(torch.uint8)
+    clip = (clip.float() @ mixing).clamp_(0, 255).short().byte()
     return 255 - clip if torch.rand(()) < 0.5 else clip

@@ -10,7 +10,7 @@ import torch
 
 from vcodes.continual.samples import Batch, Curriculum, Samples
 from vcodes.jobs.runtime import mixed_precision
-from vcodes.shards.prefetch import prefetched
+from vcodes.prefetch import prefetched
 
 if TYPE_CHECKING:
     from vcodes.continual.method import Method

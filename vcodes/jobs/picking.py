@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -59,13 +58,6 @@ def pick(store: Store, choice: Choice, count: int, seed: int) -> tuple[pd.DataFr
     rows = store.rows(among=[segments[number] for number in drawn["segment"].unique()])
     rows = rows.filter(np.isin(rows["clip_id"].to_numpy(), drawn["clip_id"])).to_pandas()
     return rows.sort_values(["task", "label", "video", "start"], ignore_index=True), chosen
-
-
-def pictures(store: Store, rows: pd.DataFrame) -> Iterator[np.ndarray]:
-    """The real frames of each clip, by the decoder of its own version."""
-    decoder = cache(store.compressor)
-    for clip_id, version, frames in rows[["clip_id", "version", "frames"]].itertuples(index=False):
-        yield decoder(version).decode(store.codes([clip_id]))[0, :frames].numpy()
 
 
 def require_count(count: int, most: int, option: str) -> None:

@@ -3,11 +3,11 @@
 import os
 import re
 import zlib
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from time import perf_counter, thread_time
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 import numpy as np
 
 from vcodes.errors import InputError
+from vcodes.prefetch import in_order
 from vcodes.recipe import ClipSettings
 
 if TYPE_CHECKING:
@@ -128,13 +129,7 @@ class ModelRunner:
     def map(
         self, model: Callable[[Any], "torch.Tensor"], batches: Iterable[Any]
     ) -> Iterator[np.ndarray]:
-        running: deque[Future[np.ndarray]] = deque()
-        for batch in batches:
-            running.append(self.submit(model, batch))
-            if len(running) > 2 * self.lanes:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+        return in_order(map(partial(self.submit, model), batches), 2 * self.lanes)
 
     def _run(self, model: Callable[[Any], "torch.Tensor"], batch: Any) -> np.ndarray:
         import torch

@@ -50,9 +50,17 @@ class Windows:
         wanted = len(self.rows) << 32 if most is None else most
         while self.queue and wanted > 0:
             count = min(-(-wanted // self.clips), _WINDOWS_PER_WORKER * self.pool.workers)
-            for clips in self._read(list(islice(self.queue, count))):
+            for clips in self._read(list(islice(self._expected(), count))):
                 wanted -= len(clips)
                 yield clips
+
+    def _expected(self) -> Iterator[tuple[int, int]]:
+        """The queue, and what follows if its examples go on for as long again as they have.
+        Without that, decoding and training would take turns on a few long videos."""
+        yield from self.queue
+        for step in range(1, min(number for _, number in self.queue)):
+            following = ((row, number + step) for row, number in self.queue)
+            yield from (window for window in following if self._has_room(*window))
 
     def _read(self, windows: list[tuple[int, int]]) -> Iterator[Clips]:
         clips: dict[int, Clips] = defaultdict(list)
@@ -64,7 +72,9 @@ class Windows:
             else:
                 clips[position].append(event)
             while turn in ended:
-                if usable := self._accept(ended.pop(turn), clips.pop(turn, [])):
+                done, found = ended.pop(turn), clips.pop(turn, [])
+                is_due = self.queue and self.queue[0] == windows[turn]
+                if is_due and (usable := self._accept(done, found)):
                     yield usable
                 turn += 1
 
@@ -75,9 +85,12 @@ class Windows:
             self.skipped[self.rows[row].video] = reason
             return []
         is_full = sum(clip.frames for clip in clips) >= self.clips * self.settings.frames
-        if is_full and not self._start(row, number + 1) >= self.rows[row].stop - 1e-6:
+        if is_full and self._has_room(row, number + 1):
             self.queue.append((row, number + 1))
         return clips
+
+    def _has_room(self, row: int, number: int) -> bool:
+        return not self._start(row, number) >= self.rows[row].stop - 1e-6  # which may be NaN
 
     def _start(self, row: int, number: int) -> float:
         return self.rows[row].start + number * self.clips * self.settings.frames / self.settings.fps

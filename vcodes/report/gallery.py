@@ -2,21 +2,19 @@
 
 from collections.abc import Iterable
 from contextlib import suppress
-from io import BytesIO
 
-import numpy as np
 import pandas as pd
 
 from vcodes.datasets import find_examples
 from vcodes.errors import ConflictError, InputError
-from vcodes.jobs.picking import pictures
+from vcodes.jobs.decode import as_mp4s
 from vcodes.jobs.runtime import worker_count
 from vcodes.jobs.sources import sources_of
 from vcodes.recipe import Location
 from vcodes.store import Store, open_store
 from vcodes.store.index import locate
 from vcodes.store.staging import last_published
-from vcodes.video import DecoderPool, Done, write_video
+from vcodes.video import DecoderPool, Done, mp4_bytes
 
 
 class Gallery:
@@ -30,7 +28,7 @@ class Gallery:
     def add_current(self) -> None:
         for version, rows in self.rows.groupby("version"):
             try:
-                self._add(version, rows.index, pictures(self.store, rows))
+                self._add(version, rows.index, as_mp4s(self.store, rows))
             except InputError as error:  # no decoder, or its plug-in is not installed
                 self.notes.append(f"{version} cannot be shown: {error}")
 
@@ -40,7 +38,7 @@ class Gallery:
             earlier = open_store(self.store.url, last_published(self.store) - 1)
             for segment, places, _ in locate(earlier, self.rows["clip_id"].to_numpy()):
                 rows = self.rows.iloc[places].query("version != @segment.version")
-                then = pictures(earlier, rows.assign(version=segment.version))
+                then = as_mp4s(earlier, rows.assign(version=segment.version))
                 self._add(f"{segment.version}, before the refresh", rows.index, then)
 
     def add_sources(self, dataset: Location, root: Location | None) -> None:
@@ -54,11 +52,11 @@ class Gallery:
                 if not isinstance(event, Done):
                     clips[row] = event.pixels[: event.frames]
                 elif row in clips and not event.error and event.fingerprint == rows["_source"][row]:
-                    self._add("source", [rows["index"][row]], [clips.pop(row)])
+                    source = mp4_bytes(clips.pop(row), self.store.settings.fps)
+                    self._add("source", [rows["index"][row]], [source])
         if lacking := sum("source" not in videos for videos in self.videos):
             self.notes.append(f"The sources of {lacking:,} are gone or have changed.")
 
-    def _add(self, title: str, places: Iterable[int], clips: Iterable[np.ndarray]) -> None:
-        for place, frames in zip(places, clips, strict=True):
-            write_video(data := BytesIO(), frames, self.store.settings.fps)
-            self.videos[place][title] = data.getvalue()
+    def _add(self, title: str, places: Iterable[int], videos: Iterable[bytes]) -> None:
+        for place, video in zip(places, videos, strict=True):
+            self.videos[place][title] = video

@@ -10,11 +10,11 @@ import torch
 from torch.utils.data import IterableDataset, get_worker_info
 
 from vcodes.errors import ConflictError, InputError
+from vcodes.prefetch import prefetched
 from vcodes.recipe import Location, validated
 from vcodes.shards.batches import Batch, Collator, pinned
 from vcodes.shards.catalog import Catalog
 from vcodes.shards.passes import Passes
-from vcodes.shards.prefetch import prefetched
 from vcodes.shards.ranks import Ranks, given_ranks, group_ranks, lone_rank
 from vcodes.shards.reader import Reader, Share
 from vcodes.shards.resume import State, identity, require_same

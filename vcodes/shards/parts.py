@@ -8,10 +8,10 @@ import numpy as np
 import pyarrow as pa
 
 from vcodes.crc import crc32c
+from vcodes.prefetch import prefetched
 from vcodes.shards.index import RECORD, joined, parquet_bytes
 from vcodes.shards.manifest import Part, Tar
 from vcodes.shards.plan import CHECKSUM, JSON, ROW_CHECKSUM, SplitPlan, visible
-from vcodes.shards.prefetch import prefetched
 from vcodes.shards.shuffle import Clips
 from vcodes.shards.staging import stage
 from vcodes.shards.tar import BLOCK, build_tar

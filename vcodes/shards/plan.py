@@ -9,10 +9,10 @@ from pydantic_core import to_json
 
 from vcodes.crc import crc32c
 from vcodes.errors import DamageError
+from vcodes.prefetch import prefetched
 from vcodes.shards.hashing import scramble
 from vcodes.shards.index import read_records
 from vcodes.shards.manifest import Options, Part, Source, Split
-from vcodes.shards.prefetch import prefetched
 from vcodes.shards.shuffle import KEY, Clips
 from vcodes.shards.status import source_of
 from vcodes.store import Store

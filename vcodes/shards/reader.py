@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from torch.utils.data import get_worker_info
 
+from vcodes.prefetch import prefetched
 from vcodes.recipe import Location
 from vcodes.shards.catalog import Catalog
 from vcodes.shards.checksums import group_checksums
 from vcodes.shards.mapped import Copy
-from vcodes.shards.prefetch import prefetched
 from vcodes.shards.sources import CachedTars, LocalTars
 from vcodes.shards.stream import BlockStream, block_steps
 from vcodes.store.files import Files

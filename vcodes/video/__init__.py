@@ -5,7 +5,7 @@ from vcodes.video.cutting import cut, probe, read_clips
 from vcodes.video.files import fingerprint
 from vcodes.video.pool import DecoderPool
 from vcodes.video.worker import Done
-from vcodes.video.writing import write_video
+from vcodes.video.writing import mp4_bytes, write_video
 
 __all__ = [
     "Clip",
@@ -16,6 +16,7 @@ __all__ = [
     "Span",
     "cut",
     "fingerprint",
+    "mp4_bytes",
     "probe",
     "read_clips",
     "write_video",

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace
+from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from vcodes.errors import InputError
 
@@ -27,7 +27,7 @@ def write_video(
     first = next(frames, None)
     if first is None:
         raise InputError(f"there are no frames to write to {path}; give at least one")
-    shape = (*first.shape[:2], 3)
+    shape, convert = (*first.shape[:2], 3), VideoReformatter()
     with av.open(path if isinstance(path, BytesIO) else Path(path), "w", format="mp4") as container:
         stream = container.add_stream(
             "libx264",
@@ -47,10 +47,17 @@ def write_video(
                 codec.height, codec.width = height, width = shape[:2]
                 # Halved colour planes need even sides.
                 codec.pix_fmt = "yuv444p" if height % 2 or width % 2 else "yuv420p"
-            frame = av.VideoFrame.from_ndarray(pixels, "rgb24").reformat(
+            frame = convert.reformat(
+                av.VideoFrame.from_ndarray(pixels, "rgb24"),
                 format=codec.pix_fmt,
                 dst_colorspace=Colorspace.ITU601,
                 dst_color_range=ColorRange.MPEG,
+                threads=1,
             )
             container.mux(stream.encode(frame))
         container.mux(stream.encode(None))
+
+
+def mp4_bytes(frames: Iterable[np.ndarray], fps: float) -> bytes:
+    write_video(data := BytesIO(), frames, fps)
+    return data.getvalue()

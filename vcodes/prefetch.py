@@ -16,14 +16,19 @@ def prefetched(
     if not ahead:
         yield from map(make, items)
         return
-    pending: deque[Future[B]] = deque()
     pool = ThreadPoolExecutor(threads, "vcodes")
     try:
-        for item in items:
-            pending.append(pool.submit(make, item))
-            if len(pending) > ahead:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        yield from in_order((pool.submit(make, item) for item in items), ahead)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def in_order(futures: Iterable[Future[B]], ahead: int) -> Generator[B, None, None]:
+    """Each one's result, taken once `ahead` more have been drawn."""
+    pending: deque[Future[B]] = deque()
+    for future in futures:
+        pending.append(future)
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
