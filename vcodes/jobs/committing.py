@@ -14,6 +14,7 @@ from vcodes.datasets import Dataset
 from vcodes.errors import ConflictError
 from vcodes.jobs.coding import Coded
 from vcodes.jobs.planning import Plan
+from vcodes.membership import among
 from vcodes.store import Store
 from vcodes.store.adding import add_clips, number_names
 from vcodes.store.columns import clip_ids, complete_rows
@@ -138,7 +139,7 @@ class Committer:
             _source=clips["_source"].to_numpy(),
             _siblings=clips.groupby("row")["place"].transform("size").to_numpy(),
         )
-        wanted = ~np.isin(ids, self.plan.unwanted)
+        wanted = ~among(ids, self.plan.unwanted)
         batch.order = clips.index.to_numpy()[wanted]
         return table[wanted]
 

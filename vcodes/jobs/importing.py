@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import chain
 from math import ceil
 from time import perf_counter
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from vcodes.datasets.tokens import TokenVideo, read_tokens
 from vcodes.errors import InputError
 from vcodes.jobs.results import EncodeResult
 from vcodes.jobs.sources import clip_settings
+from vcodes.membership import among
 from vcodes.recipe import ClipSettings, Location, validated
 from vcodes.store import Store
 from vcodes.store.columns import complete_rows
@@ -24,6 +26,14 @@ from vcodes.store.handle import find_store, found_store, store_files
 from vcodes.store.versions import pack
 
 _BATCH_TOKENS = 8 << 20
+
+
+class _Piece(NamedTuple):
+    """Consecutive clips of one video."""
+
+    codes: np.ndarray
+    places: np.ndarray
+    columns: dict[str, Any]  # what they share; `frames` is the whole video's
 
 
 def import_tokens(
@@ -65,14 +75,16 @@ def import_tokens(
     shape = model.code_shape(settings)
     bar = tqdm(chain([first], videos), "import", unit="video", disable=not progress)
     pieces = (piece for video in bar for piece in _clips(video, first, shape, settings, split))
-    for codes, table in _batches(pieces):
-        wanted = ~np.isin(complete_rows(table, settings)["clip_id"].to_numpy(), evicted)
-        try:
-            opened.append(codes[wanted], table[wanted], version)
-        except InputError as error:
-            names = " to ".join(dict.fromkeys(table["video"].iloc[[0, -1]]))
-            raise InputError(f"in {names}: {error}") from None
+    for codes, table in _batches(pieces, settings):
         result.videos += int((table["start"] == 0).sum())
+        names = " to ".join(dict.fromkeys(table["video"].iloc[[0, -1]]))
+        if len(evicted):
+            wanted = ~among(complete_rows(table, settings)["clip_id"], evicted)
+            codes, table = codes[wanted], table[wanted]
+        try:
+            opened.append(codes, table, version)
+        except InputError as error:
+            raise InputError(f"in {names}: {error}") from None
     result.clips = len(opened) - before
     result.code_bytes = result.clips * opened.version_record(version).code_bytes
     result.seconds = perf_counter() - began
@@ -104,7 +116,7 @@ def _clips(
     shape: tuple[int, ...],
     settings: ClipSettings,
     split: str | None,
-) -> Iterator[tuple[np.ndarray, pd.DataFrame]]:
+) -> Iterator[_Piece]:
     """The video's clips, a bounded number at a time. The last one repeats its last step."""
     steps, total = shape[0], len(video.tokens)
     if (video.clip_steps or steps, *video.tokens.shape[1:]) != shape:
@@ -119,28 +131,28 @@ def _clips(
         )
     frames = video.frames or ceil(total * settings.frames / steps)
     count, at_once = ceil(total / steps), max(_BATCH_TOKENS // int(np.prod(shape)), 1)
-    for clips in np.split(np.arange(count), range(at_once, count, at_once)):
-        table = {
-            "video": video.name,
-            "start": clips * settings.frames / settings.fps,
-            "frames": np.minimum(frames - clips * settings.frames, settings.frames),
-            "label": pd.array([video.label] * len(clips), "string"),
-            "split": (split and split_name(split)) or split or video.split,
-        }
+    split = (split and split_name(split)) or split or video.split
+    columns = {"video": video.name, "frames": frames, "label": video.label, "split": split}
+    for start in range(0, count, at_once):
+        clips = np.arange(start, min(start + at_once, count))
         places = np.minimum(clips[:, None] * steps + np.arange(steps), total - 1)
-        yield video.tokens[places], pd.DataFrame(table)
+        yield _Piece(np.asarray(video.tokens)[places], clips, columns)
 
 
 def _batches(
-    pieces: Iterator[tuple[np.ndarray, pd.DataFrame]],
+    pieces: Iterator[_Piece], settings: ClipSettings
 ) -> Iterator[tuple[np.ndarray, pd.DataFrame]]:
     while True:
-        codes, tables, tokens = [], [], 0
-        for array, table in pieces:
-            codes.append(array)
-            tables.append(table)
-            if (tokens := tokens + array.size) >= _BATCH_TOKENS:
+        batch, tokens = [], 0
+        for piece in pieces:
+            batch.append(piece)
+            if (tokens := tokens + piece.codes.size) >= _BATCH_TOKENS:
                 break
-        if not codes:
+        if not batch:
             return
-        yield np.concatenate(codes), pd.concat(tables, ignore_index=True)
+        codes, places, columns = zip(*batch, strict=True)
+        table = pd.DataFrame(columns).astype({"label": "string"})
+        table = table.iloc[np.repeat(table.index, list(map(len, places)))].reset_index(drop=True)
+        before = np.concatenate(places) * settings.frames
+        frames = np.minimum(table["frames"] - before, settings.frames)
+        yield np.concatenate(codes), table.assign(start=before / settings.fps, frames=frames)

@@ -6,6 +6,7 @@ from itertools import count
 import pandas as pd
 
 from vcodes.jobs.runtime import Part
+from vcodes.membership import among
 from vcodes.store import Store
 from vcodes.store.state import Change, Parts, State
 
@@ -20,7 +21,7 @@ def announce(
         return
     # What was skipped before is tried again, but leaves no part unfinished.
     skipped = list(store.state.skipped)
-    new = waiting["video"][~(waiting["video"].isin(skipped) | waiting["example"].isin(skipped))]
+    new = waiting["video"][~(among(waiting["video"], skipped) | among(waiting["example"], skipped))]
     names = new.unique().tolist()
     busy = {part.owner(video) for video in names}
     if part.number not in busy:

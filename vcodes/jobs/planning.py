@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,12 +11,16 @@ import pyarrow as pa
 from vcodes.datasets import Dataset
 from vcodes.errors import VideoError
 from vcodes.jobs.twins import former_clips
+from vcodes.membership import among
+from vcodes.prefetch import prefetched
 from vcodes.store import Store
 from vcodes.store.columns import clip_ids
 from vcodes.store.eviction import evicted_entries, ids_of
 from vcodes.video import fingerprint
 
 _COLUMNS = ["clip_id", "video", "example", "label", "task", "split", "_source", "_siblings"]
+_COUNTED = ["clip_id", "example", "_siblings"]
+_CHECKED_TOGETHER = 64
 
 
 @dataclass(frozen=True)
@@ -49,19 +52,19 @@ def make_plan(
     if store is None:
         return Plan(examples)
     stored, entries = store.log.persist(lambda: _read(store, examples, revive))
-    entries = entries[~np.isin(ids_of(entries), stored["clip_id"])]
+    entries = entries[~among(ids_of(entries), stored["clip_id"])]
     changed = _changed_videos(stored, examples, checked)
     relabelled = _relabelled(store, stored, dataset)
-    stale = (stored["video"].isin(changed) | stored["example"].isin(relabelled)) & replace
-    done = _complete(examples["example"], stored[~stale], entries)
-    done &= ~examples["example"].isin(stored["example"][stale]).to_numpy()
+    stale = (among(stored["video"], changed) | among(stored["example"], relabelled)) & replace
+    done = _complete(examples["example"], stored.loc[~stale, _COUNTED], entries)
+    done &= ~among(examples["example"], stored["example"][stale])
     outdated = {
         str(video): ids.to_numpy() for video, ids in stored[stale].groupby("video")["clip_id"]
     }
-    new = examples[~done & ~examples["example"].isin(stored["example"]).to_numpy()]
+    new = examples[~done & ~among(examples["example"], stored["example"])]
     twins = former_clips(store, dataset, new)
     relabelled += twins
-    is_twin = examples["example"].isin(twins).to_numpy()
+    is_twin = among(examples["example"], twins)
     if replace:
         for video, key in examples.loc[is_twin, ["video", "example"]].itertuples(index=False):
             outdated[video] = np.union1d(outdated.get(video, twins[key]), twins[key])
@@ -85,7 +88,7 @@ def _read(store: Store, examples: pd.DataFrame, revive: bool) -> tuple[pd.DataFr
 
 def _complete(keys: pd.Series, stored: pd.DataFrame, entries: np.ndarray) -> np.ndarray:
     """Whether every clip of each example is in the store, or was evicted from it."""
-    counts = stored.groupby("example")["_siblings"].agg(["max", "size"]).reindex(keys)
+    counts = stored.groupby("example", sort=False)["_siblings"].agg(["max", "size"]).reindex(keys)
     done = (counts["size"] >= counts["max"]).to_numpy(copy=True)
     if len(entries):
         known = pd.Index(np.concatenate([ids_of(entries), stored["clip_id"]])).unique()
@@ -116,11 +119,12 @@ def _changed_videos(
         except VideoError:  # the clips outlive their file
             return False
 
-    with ThreadPoolExecutor(8) as threads:
-        flags = list(
-            threads.map(differs, *(known[c].tolist() for c in ("video", "source", "_source")))
-        )
-    return sorted(set(known["video"][np.array(flags, bool)]))
+    def changed(first: int) -> list[str]:
+        return [file[0] for file in files[first : first + _CHECKED_TOGETHER] if differs(*file)]
+
+    files = list(zip(*(known[c].tolist() for c in ("video", "source", "_source")), strict=True))
+    found = prefetched(changed, range(0, len(files), _CHECKED_TOGETHER), ahead=16, threads=8)
+    return sorted({video for videos in found for video in videos})
 
 
 def _relabelled(store: Store, stored: pd.DataFrame, dataset: Dataset) -> list[str]:

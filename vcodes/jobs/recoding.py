@@ -15,6 +15,7 @@ from vcodes.errors import InputError
 from vcodes.jobs.coding import code_sources
 from vcodes.jobs.runtime import ModelRunner, pick_device, worker_count
 from vcodes.jobs.sources import sources_of, video_bounds
+from vcodes.membership import among
 from vcodes.recipe import Location
 from vcodes.store import Store
 from vcodes.store.columns import clip_ids
@@ -110,7 +111,7 @@ class Recoder:
         stored = rows.select(["clip_id", "_source", "start", "frames"]).to_pylist()
         row_of = {tuple(clip.values()): row for row, clip in enumerate(stored)}
         examples = dataset.examples
-        examples = examples[examples["example"].isin(rows["example"].unique().to_pylist())]
+        examples = examples[among(examples["example"], rows["example"])]
         keys = examples["example"].tolist()
         videos = code_sources(sources_of(examples), pool, self.runner, self.new)
         for first, coded in zip(video_bounds(examples)[:-1], videos, strict=True):

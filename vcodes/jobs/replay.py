@@ -8,6 +8,7 @@ import pandas as pd
 import torch
 
 from vcodes.compressors import Compressor
+from vcodes.membership import among
 from vcodes.store import Store
 from vcodes.store.state import TRAIN
 
@@ -67,6 +68,6 @@ def trainable(examples: pd.DataFrame, store: Store | None) -> tuple[pd.DataFrame
         return examples, set()
     held_out = store.rows(["example", "_source"], (s for s in store.segments if s.split != TRAIN))
     trained = store.rows(["_source"], (s for s in store.segments if s.split == TRAIN))
-    barred = np.setdiff1d(held_out["_source"].unique(), trained["_source"].unique())
-    allowed = ~examples["example"].isin(held_out["example"].unique().to_pylist())
-    return examples[allowed], set(barred.tolist())
+    barred = held_out["_source"].filter(~among(held_out["_source"], trained["_source"]))
+    allowed = ~among(examples["example"], held_out["example"])
+    return examples[allowed], set(barred.unique().to_pylist())

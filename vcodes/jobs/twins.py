@@ -13,6 +13,7 @@ import pyarrow as pa
 from vcodes.datasets import Dataset
 from vcodes.errors import VideoError
 from vcodes.jobs.estimate import estimate_clips
+from vcodes.membership import among
 from vcodes.store import Store
 from vcodes.store.state import TRAIN
 from vcodes.video import fingerprint
@@ -25,9 +26,9 @@ def former_clips(store: Store, dataset: Dataset, new: pd.DataFrame) -> dict[str,
     names = {_file_name(video) for video in new["video"].tolist()}
 
     def unlisted(rows: pa.Table) -> pa.Table:
-        table = rows.select(["video", "example"]).to_pandas()
-        named = table["video"].str.rpartition("/").get(2, table["video"]).isin(names)
-        return rows.filter(named.to_numpy() & (dataset.listed.get_indexer(table["example"]) < 0))
+        videos = rows["video"].unique().to_pylist()
+        rows = rows.filter(among(rows["video"], [v for v in videos if _file_name(v) in names]))
+        return rows.filter(dataset.listed.get_indexer(rows["example"].to_pandas()) < 0)
 
     if not names or (stored := store.newest_rows(_COLUMNS, unlisted).to_pandas()).empty:
         return {}

@@ -69,7 +69,7 @@ class Evaluator:
             raise InputError(f"The table of clips lacks the column {absent[0]!r}.")
         if not pd.api.types.is_numeric_dtype(table[label]):
             raise InputError(f"The column {label!r} must hold class numbers to be the truth.")
-        table = table.sort_values("clip_id")
+        table = table[columns].sort_values("clip_id")
         self._ids = table["clip_id"].to_numpy(np.int64)
         truth = table[label].fillna(-1).to_numpy(np.int64)
         labelled = truth >= 0

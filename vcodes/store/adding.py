@@ -8,12 +8,14 @@ import pyarrow as pa
 from numpy.typing import ArrayLike
 
 from vcodes.errors import InputError
+from vcodes.membership import among
+from vcodes.prefetch import prefetched
 from vcodes.store.blobs import write_blob
 from vcodes.store.columns import MAX_NAMES, complete_rows, own_column_types
 from vcodes.store.eviction import without
 from vcodes.store.index import extend_index, holds, locate
 from vcodes.store.segments import checksums, read_rows, segment_capacity, with_column, write_segment
-from vcodes.store.state import Change, Skip, State
+from vcodes.store.state import Change, Segment, Skip, State
 from vcodes.store.versions import Version
 
 if TYPE_CHECKING:
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from vcodes.store.handle import Store
 
 NameList = Literal["classes", "tasks"]
+_WRITERS = 2
 
 
 class Codes(Protocol):
@@ -74,11 +77,12 @@ def add_clips(
     leaving = np.asarray(replacing, np.int64)
     rows = with_column(rows, "_turn", pa.array((store.commit << 32) + np.arange(len(rows))))
 
+    def write_part(part: np.ndarray) -> tuple[Segment, np.ndarray]:
+        return write_segment(store.files, version, rows.take(part), codes[part]), part
+
     def write() -> None:
-        written = [
-            (write_segment(store.files, version, rows.take(part), codes[part]), part)
-            for part in _partition(rows, segment_capacity(version))
-        ]
+        parts = _partition(rows, segment_capacity(version))
+        written = list(prefetched(write_part, parts, ahead=_WRITERS - 1, threads=_WRITERS))
 
         def plan(state: State) -> tuple[Change, str] | None:
             nonlocal added
@@ -86,7 +90,7 @@ def add_clips(
             if state.versions[version.name].weights is None:
                 raise InputError(f"gc freed the weights of {version.name}: it takes no more codes")
             patch = without(store, leaving)
-            new = ~holds(store, ids) | np.isin(ids, leaving)
+            new = ~holds(store, ids) | among(ids, leaving)
             for turn, (segment, part) in enumerate(written):
                 if kept := segment.keeping(new[part]):
                     patch[kept.name] = kept.model_copy(update={"order": (state.commit + 1, turn)})
@@ -165,12 +169,14 @@ def _checked_codes(codes: ArrayLike, version: Version, count: int) -> np.ndarray
 
 def _numbered(store: "Store", kind: NameList, column: pa.ChunkedArray) -> pa.Array:
     """Names become numbers. Numbers stay, and are reserved so that no later name takes them."""
+    import pyarrow.compute as pc
+
     if column.type == pa.string():
         if kind == "tasks" and column.null_count:
             raise InputError(f"column 'task' has {column.null_count} empty values")
         names = sorted(column.drop_null().unique().to_pylist())
-        numbers = dict(zip(names, number_names(store, kind, names).tolist(), strict=True))
-        return pa.array([numbers.get(name, -1) for name in column.to_pylist()], pa.int64())
+        places = pc.index_in(column, pa.array(names, pa.string())).combine_chunks()
+        return pa.array(number_names(store, kind, names)).take(places).fill_null(-1)
     needed = int(column.to_numpy().max()) + 1
 
     def plan(state: State) -> tuple[Change, str] | None:
@@ -213,7 +219,6 @@ def _new_rows(
 
 
 def _partition(rows: pa.Table, capacity: int) -> Iterator[np.ndarray]:
-    splits = rows["split"].to_numpy()
     for split in rows["split"].unique().to_pylist():
-        members = np.flatnonzero(splits == split)
+        members = np.flatnonzero(among(rows["split"], [split]))
         yield from np.array_split(members, -(-len(members) // capacity))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING
 
@@ -40,7 +41,8 @@ _NARROW_TO_WIDE = ["bool", "int64", "double", "string"]
 
 def clip_ids(examples: Iterable[str], places: np.ndarray) -> np.ndarray:
     """A 63-bit hash of each example's key and the clip's place in it."""
-    keys = b"".join(blake2b(key.encode(), digest_size=8).digest() for key in examples)
+    hashed = lru_cache(1)(lambda key: blake2b(key.encode(), digest_size=8).digest())
+    keys = b"".join(map(hashed, examples))  # an example's clips mostly come together
     # SplitMix64, seeded by the key, at step `place + 1`.
     steps = places.astype(np.uint64) + np.uint64(1)
     mixed = np.frombuffer(keys, "<u8") + steps * np.uint64(0x9E3779B97F4A7C15)
@@ -51,6 +53,8 @@ def clip_ids(examples: Iterable[str], places: np.ndarray) -> np.ndarray:
 
 def complete_rows(table: "pd.DataFrame", settings: ClipSettings) -> pa.Table:
     """Fill in defaults and check types. `label` and `task` may still be names afterwards."""
+    import pyarrow.compute as pc
+
     if absent := {"video", "start"} - set(table.columns):
         raise InputError(f"the table lacks the column {min(absent)!r}; it needs video and start")
     _check_names(list(table.columns))
@@ -62,7 +66,7 @@ def complete_rows(table: "pd.DataFrame", settings: ClipSettings) -> pa.Table:
     for name, kind in (STANDARD | HIDDEN).items():
         if name in given and not (name in ("label", "task") and given[name].type == pa.string()):
             given[name] = _cast(name, given[name], kind)
-    given["split"] = pa.array([split.lower() for split in given["split"].to_pylist()], pa.string())
+    given["split"] = pc.utf8_lower(given["split"])
     _check_values(given, settings)
     if "clip_id" not in given:
         microseconds = np.round(given["start"].to_numpy() * 1e6)

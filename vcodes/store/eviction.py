@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vcodes.errors import InputError
+from vcodes.membership import distinct
 from vcodes.store.blobs import read_blob, write_blob
 from vcodes.store.budget import over_budget
 from vcodes.store.columns import clip_ids
@@ -30,7 +31,7 @@ def evict_to_budget(store: "Store", budget: int | str, by: str = "task", seed: i
 
 def evicted_ids(store: "Store") -> np.ndarray:
     """The ids that `encode` does not bring back. Some may have been added again since."""
-    return np.unique(ids_of(evicted_entries(store)))
+    return distinct(ids_of(evicted_entries(store)))
 
 
 def evicted_entries(store: "Store") -> np.ndarray:
@@ -71,7 +72,7 @@ def _evict_chosen(store: "Store", choose: Callable[[], np.ndarray], again: bool)
 
     def attempt() -> None:
         store.log.catch_up()
-        ids, known = np.unique(choose()), store.state.evicted
+        ids, known = distinct(choose()), store.state.evicted
 
         def plan(state: State) -> tuple[Change, str] | None:
             nonlocal count

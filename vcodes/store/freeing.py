@@ -11,6 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from vcodes.errors import DamageError
+from vcodes.membership import distinct
 from vcodes.store.blobs import SUFFIXES, path_of, write_blob
 from vcodes.store.eviction import evicted_entries, ids_of
 from vcodes.store.files import DRAFT, Files
@@ -179,7 +180,7 @@ def _compact(store: Store, group: list[Segment]) -> int | None:
 def _merge_evicted(store: Store) -> None:
     merged = store.state.evicted
     if len(merged) > _EVICTED_LISTS:
-        entries = np.unique(evicted_entries(store))
+        entries = distinct(evicted_entries(store))
         entries = entries[~holds(store, ids_of(entries))]
         blob = write_blob(store.files, "evicted", entries.astype("<i8").tobytes())
         planned = Change(evicted={**dict.fromkeys(merged), blob.name: blob}), "merged evicted ids"

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from vcodes.compressors import Compressor
 
 T = TypeVar("T")
+_READERS = 2
 
 
 class Store:
@@ -224,9 +225,9 @@ class Store:
         return self.log.persist(attempt)
 
     def _each(self, read: Callable[[Segment], T], segments: list[Segment]) -> list[T]:
-        if len(segments) < 2 or self.files.is_local:
+        if len(segments) < 2:
             return [read(segment) for segment in segments]
-        with ThreadPoolExecutor(REQUESTS) as threads:
+        with ThreadPoolExecutor(_READERS if self.files.is_local else REQUESTS) as threads:
             return list(threads.map(read, segments))
 
     def segment_rows(self, segment: Segment, columns: Sequence[str] | None = None) -> pa.Table:

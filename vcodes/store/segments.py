@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vcodes.crc import crc32c
+from vcodes.crc import crc32c_of_each
 from vcodes.errors import DamageError
 from vcodes.store.blobs import Blob, path_of, read_blob, read_present
 from vcodes.store.files import Files, fresh_name
@@ -40,7 +40,7 @@ def segment_capacity(version: Version) -> int:
 
 
 def checksums(codes: np.ndarray) -> np.ndarray:
-    return np.fromiter((crc32c(code) for code in np.ascontiguousarray(codes)), np.uint32)
+    return np.fromiter(crc32c_of_each(np.ascontiguousarray(codes)), np.uint32)
 
 
 def write_segment(files: Files, version: Version, rows: pa.Table, codes: np.ndarray) -> Segment:

@@ -52,7 +52,7 @@ class ClipIndex(xr.Index):
     def create_variables(
         self, variables: Mapping[Any, xr.Variable] | None = None
     ) -> dict[Hashable, xr.Variable]:
-        return {name: xr.Variable("clip", values) for name, values in self.columns.items()}
+        return {name: _column(values) for name, values in self.columns.items()}
 
     def isel(self, indexers: Mapping[Any, Any]) -> Self | None:
         rows = indexers["clip"]
@@ -103,7 +103,7 @@ def to_dataset(
     record = records[0] if records else store.version_record(version)
     codes = indexing.LazilyIndexedArray(CodeArray(store, table["clip_id"].to_numpy(), record))
     columns = {
-        f"{name}_" if name in DIMENSIONS else name: ("clip", table[name].to_numpy())
+        f"{name}_" if name in DIMENSIONS else name: _column(table[name].to_numpy())
         for name in table
     }
     attributes = {"commit": store.commit, **store.settings.model_dump()}
@@ -128,6 +128,10 @@ class VcodesBackend(BackendEntrypoint):
         from vcodes.store.handle import open_store
 
         return to_dataset(open_store(filename_or_obj), version, several(drop_variables))
+
+
+def _column(values: np.ndarray) -> xr.Variable:
+    return xr.Variable("clip", values, fastpath=True)  # or else it searches text for dates
 
 
 def _has_other_dimension(rows: Any) -> bool:

@@ -18,6 +18,7 @@ from vcodes.continual.methods.online import Online
 from vcodes.continual.reservoir import Reservoir
 from vcodes.continual.samples import Batch, Samples, in_chunks
 from vcodes.continual.task import Task
+from vcodes.membership import among
 from vcodes.recipe import Settings
 from vcodes.store.handle import create_store, find_store
 
@@ -118,7 +119,8 @@ class Remind(CodeMethod, Online):
         self._members, self._reservoir = torch.tensor(self.reservoir.ids), None
 
     def after_checkpoint(self) -> None:
-        self.buffer.store.evict(np.setdiff1d(self.buffer.table["clip_id"], self._members.numpy()))
+        ids = self.buffer.table["clip_id"]
+        self.buffer.store.evict(ids[~among(ids, self._members.numpy())])
 
     def get_extra_state(self) -> Tensor:
         return self._members
