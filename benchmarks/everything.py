@@ -15,12 +15,12 @@ import sys
 from collections.abc import Callable
 from contextlib import chdir, redirect_stderr, redirect_stdout
 from dataclasses import dataclass
+from functools import partial
 from io import StringIO
 from itertools import islice
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from unittest.mock import patch
 
 import inputs
 import numpy as np
@@ -28,10 +28,10 @@ import pandas as pd
 import plain
 import torch
 import webdataset
+from torch.utils.flop_counter import FlopCounterMode
 
 import vcodes
 from vcodes.cli.app import app
-from vcodes.continual import training
 from vcodes.store.eviction import evict_to_budget
 
 QUIET = {"progress": False}
@@ -49,7 +49,6 @@ class Case:
     rival_name: str
     rival: Callable
     needs: tuple[Path, ...] = ()
-    rival_times_itself: bool = False
 
 
 def python(*arguments):
@@ -72,6 +71,15 @@ def command_only(name, command, *rest):
             app(shlex.split(command), standalone_mode=False)
 
     return Case(name, call, command, *rest)
+
+
+def arithmetic_of(call, largest):
+    """One product with as many operations as the call has, and a copy of its largest tensor."""
+    with FlopCounterMode(display=False) as counter:
+        call()
+    rows = torch.ones(counter.get_total_flops() // (2 * 1024**2) + 1, 1024)
+    square = torch.ones(1024, 1024)
+    return lambda: (rows @ square, largest.clone())
 
 
 def video_cases(name, folder, data):
@@ -137,9 +145,10 @@ def video_cases(name, folder, data):
         ("embed", batch, features),
         ("augment", features, features),
     ):
-        call = lambda method=method, given=given: getattr(new, method)(given)  # noqa: E731
-        rival = lambda copied=copied: copied.to(torch.float32, copy=True)  # noqa: E731
-        yield Case(f"Compressor.{method}", call, None, "a float copy", rival)
+        call = partial(getattr(new, method), given)
+        yield Case(
+            f"Compressor.{method}", call, None, "its arithmetic", arithmetic_of(call, copied)
+        )
     weights = lambda: torch.save(new.state_dict(), "weights.pt")  # noqa: E731
     yield Case(
         "create", lambda: vcodes.create("new", new, **dict(settings)), None, "torch.save", weights
@@ -158,19 +167,12 @@ def learning_cases(folder, root, settings):
         given = {"tasks": 2, "epochs": 10, "limit": limit} | dict(settings)
         options = " ".join(f"--{name} {value}" for name, value in given.items())
 
-        def learn(out="run", given=given):
-            return vcodes.learn("folder", root, out=out, **given, **QUIET)
-
-        def steps_alone(learn=learn):
-            spent, step = [], training._step
-            with patch.object(training, "_step", lambda *a: spent.append(timed(step, *a))):
-                learn()
-            return sum(spent)
-
+        learn = partial(vcodes.learn, "folder", root, out="run", **given, **QUIET)
         command = f"learn --dataset folder --root {root} --out run {options}"
-        yield Case(f"learn, {size}", learn, command, "its gradient steps", steps_alone, (), True)
-        learn(folder / size)
-    yield started("report", f"report {folder}/large", "matplotlib.figure")
+        on_pixels = partial(learn, method="rgb-unbounded")
+        yield Case(f"learn, {size}", learn, command, "replay of pixels", on_pixels)
+    vcodes.learn("folder", root, out=folder / "run", **given | {"limit": 40}, **QUIET)
+    yield started("report", f"report {folder}/run", "matplotlib.figure")
 
 
 def token_cases(name, folder):
@@ -258,12 +260,6 @@ def token_cases(name, folder):
         yield started("demo", "demo", "torch")
 
 
-def timed(work, *arguments):
-    began = perf_counter()
-    work(*arguments)
-    return perf_counter() - began
-
-
 def measure(work, case, scratch):
     seconds = []
     while len(seconds) < 5 and sum(seconds) < 3:
@@ -273,8 +269,9 @@ def measure(work, case, scratch):
             shutil.copytree(path, scratch / path.name)
         subprocess.run(["sync"], check=True)
         with chdir(scratch):
-            times_itself = case.rival_times_itself and work is case.rival
-            seconds.append(work() if times_itself else timed(work))
+            began = perf_counter()
+            work()
+            seconds.append(perf_counter() - began)
     return median(seconds)
 
 

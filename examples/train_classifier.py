@@ -11,19 +11,23 @@ from torch import nn
 import vcodes
 
 
-def classifier(channels, classes, width=96):
+class Motion(nn.Module):
+    """How much each feature changes over a clip. On few videos, looks would be learnt by heart."""
+
+    def forward(self, features):
+        if features.shape[2] == 1:
+            return features[:, :, 0]
+        changes = features - features.mean(2, keepdim=True)
+        return (changes.square().mean(2) + 0.01).log()
+
+
+def classifier(channels, classes):
     """From features (B, C, t, h, w) to logits."""
-    return nn.Sequential(
-        nn.Conv3d(channels, width, (1, 2, 2), stride=(1, 2, 2), padding=(0, 1, 1)),
-        nn.BatchNorm3d(width),
-        nn.ReLU(),
-        nn.Conv3d(width, width, 3, stride=2, padding=1),
-        nn.BatchNorm3d(width),
-        nn.ReLU(),
-        nn.AdaptiveAvgPool3d(1),
-        nn.Flatten(),
-        nn.Linear(width, classes),
-    )
+    layers = [Motion(), nn.BatchNorm2d(channels)]
+    for width, kernel, stride in (16, 1, 1), (32, 3, 2), (64, 3, 2), (64, 3, 1):
+        convolution = nn.Conv2d(channels, width, kernel, stride, kernel // 2)
+        layers, channels = [*layers, convolution, nn.BatchNorm2d(width), nn.ReLU()], width
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(width, classes))
 
 
 def classifier_for(loader):
@@ -80,7 +84,7 @@ def evaluate(model, loader, device):
 def arguments(description):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("shards", help="the folder that `vcodes shard` wrote")
-    parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--epochs", type=int, default=15)
     parser.add_argument("--batch-size", type=int, default=32)
     return parser.parse_args()
 

@@ -67,7 +67,8 @@ def test_of_two_rival_refreshes_one_fails(store, url, first_only):
     assert refresh(rival, "v1", "v3").clips == 10
 
 
-def test_a_scan_is_not_outrun_by_reclaim(store, url, first_only):
+def test_a_scan_is_not_outrun_by_reclaim(store, url, first_only, monkeypatch):
+    monkeypatch.setattr("vcodes.store.handle._READERS", 1)  # so that the refresh comes midway
     reader, seen = vcodes.open(url), []
 
     def keep(rows):
