@@ -20,6 +20,7 @@ from vcodes.continual.experiment import load_experiment
 from vcodes.continual.memo import Memo
 from vcodes.continual.method import Context
 from vcodes.continual.methods.remind import Remind
+from vcodes.continual.streaming import Arrival
 from vcodes.jobs.ranks import Ranks
 
 CLASSES = 10
@@ -41,7 +42,7 @@ def filled(name, folder, size):
 
     def update(key):
         code, began = torch.randint(256, shape, dtype=torch.uint8), perf_counter()
-        remind.observe(code, size + key, key % CLASSES, optimiser, random)
+        remind.observe(Arrival(code, size + key, key % CLASSES, random), optimiser)
         return perf_counter() - began
 
     return update

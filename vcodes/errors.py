@@ -27,3 +27,15 @@ class VideoError(VcodesError):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.detail}"
+
+
+def missing_extra(extra: str, user: str) -> InputError:
+    """`user` is what needs it."""
+    from importlib.metadata import requires
+
+    needs = (line.partition(";") for line in requires("vcodes") or ())
+    packages = " ".join(f'"{name.strip()}"' for name, _, marker in needs if f'"{extra}"' in marker)
+    return InputError(
+        f'{user} needs the extra {extra}. Run pip install ".[{extra}]" in a clone of vcodes, or '
+        f"anywhere: pip install {packages}"
+    )

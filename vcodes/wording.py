@@ -1,8 +1,11 @@
-"""Phrases that summaries and errors share, and arguments that may be one or many."""
+"""Phrases that summaries and errors share, and arguments as people give them."""
 
+import re
 from collections.abc import Collection, Iterable
 from itertools import islice
 from typing import Any
+
+from vcodes.errors import InputError
 
 
 def several(values: Any) -> list[Any]:
@@ -30,3 +33,12 @@ def in_units(size: float) -> str:
         if size >= scale:
             return f"{size / scale:,.1f} {unit}"
     return f"{size:.0f} bytes"
+
+
+def parse_bytes(size: int | str) -> int:
+    """`2GB` is 2×10⁹ bytes and `2GiB` is 2×2³⁰, in any letter case."""
+    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not match:
+        raise InputError(f"{size!r} is not a size. Write it like 500MB, 1.5GB or 2GiB.")
+    power = " kmgt".index(match[2] or " ")
+    return round(float(match[1]) * (1024 if match[3] else 1000) ** power)

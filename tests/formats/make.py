@@ -8,6 +8,7 @@ Run it once when a format is released. An archive that exists is never made agai
 import io
 import sys
 import zipfile
+from unittest.mock import patch
 
 import fsspec
 import numpy as np
@@ -23,6 +24,11 @@ SETTINGS = ClipSettings(size=16, frames=8, fps=10)
 CONFIGS = {
     "tubes": {"cell_frames": 4, "components": 12, "bands": 6, "stages": 3, "patterns": 8},
     "vqvae": {"halvings": 2, "blocks": 1, "codebooks": 2, "entries": 300, "entry_width": 4},
+}
+BACKBONES = {
+    "resnet": {"embedding_size": 4, "hidden_sizes": [4, 4, 8, 8], "depths": [1, 1, 1, 1]},
+    "dinov2": {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    | {"patch_size": 4, "image_size": 8},
 }
 TABLE = pd.DataFrame(
     {
@@ -50,6 +56,39 @@ def trained(architecture, pixels):
     return model
 
 
+def add_other_weights(store, pixels):
+    """Versions that hold no codes, and what each of their networks makes of `pixels`."""
+    outputs = {"pixels": pixels}
+    for name, shape in BACKBONES.items():
+        kind, network = BUILT_IN["features"], {"model_type": name, **shape}
+        model = kind(
+            kind.Config(network=network, frozen_blocks=2, codebooks=2, entries=4), SETTINGS
+        )
+        model.is_trained.fill_(True)
+        model.fit([pixels])
+        store.add_compressor(name, model)
+    model = store.compressor("v1")
+    model.add_augmenter(model.embed(model.encode(pixels)).shape[1])
+    for parameter in model.augmenter.parameters():
+        parameter.data = (parameter.data + 0.1 * torch.randn(parameter.shape)).mul(8).round() / 8
+    store.add_compressor("augmented", model)
+    return outputs | other_outputs(store, pixels, store.compressor("v1").encode(pixels))
+
+
+@torch.no_grad()
+def other_outputs(store, pixels, codes):
+    model, outputs = store.compressor("augmented"), {"augmenter's codes": codes}
+    views = vcodes.Views(*(torch.tensor([value] * len(codes)) for value in (True, 0.1, 0.2, 0.7)))
+    outputs["augmented"] = model.augment(model.embed(codes), views)
+    for name in BACKBONES:
+        model = store.compressor(name)
+        outputs[name] = model.features(model.normalised(model.sampled(pixels)))
+        every_entry = torch.arange(8).view(1, 1, 2, 2, 2) % 4
+        outputs[f"{name} entries"] = model.embed(every_entry)
+    return outputs
+
+
+@patch("vcodes.store.index.UNCOVERED_LIMIT", 1)  # so that even this store has an index
 def main(path):
     torch.manual_seed(0)
     coarse = torch.rand(8, 3, 2, 3, 3) * 255
@@ -71,6 +110,7 @@ def main(path):
     store.add_compressor("v2", trained("vqvae", pixels), parent="v1")
     vcodes.refresh("v1", "v2", store, force=True)
     record()
+    expected |= add_other_weights(store, pixels[:2])
     vcodes.shard(store, "memory://kept/shards")
     np.savez(arrays := io.BytesIO(), **expected)
     memory = fsspec.filesystem("memory")

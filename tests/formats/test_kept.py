@@ -6,8 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import vcodes
+from tests.formats.make import other_outputs
 from vcodes.shards.verify import verify_shards
 from vcodes.store.verify import verify
 
@@ -33,6 +35,12 @@ def test_the_store_decodes_as_it_did(kept, tmp_path, version):
     assert np.array_equal(codes, kept[f"codes {version}"])
     assert_same_pictures(model.decode(codes), kept[f"pixels {version}"])
     np.testing.assert_allclose(model.embed(codes), kept[f"features {version}"], atol=1e-4)
+
+
+def test_backbones_and_the_augmenter_compute_as_they_did(kept, tmp_path):
+    given = (torch.from_numpy(kept[name]) for name in ("pixels", "augmenter's codes"))
+    for name, found in other_outputs(vcodes.open(tmp_path / "codes.zarr"), *given).items():
+        np.testing.assert_allclose(found, kept[name], atol=1e-4 * np.abs(kept[name]).max())
 
 
 def test_the_store_keeps_its_rows_and_takes_more(kept, tmp_path):

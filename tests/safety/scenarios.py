@@ -16,8 +16,8 @@ from vcodes.jobs import committing, descent
 from vcodes.shards.verify import verify_shards
 from vcodes.store.eviction import evict_to_budget
 from vcodes.store.freeing import gc
-from vcodes.store.handle import find_store
 from vcodes.store.history import restore
+from vcodes.store.opening import find_store
 from vcodes.store.verify import verify
 from vcodes.video import write_video
 

@@ -17,6 +17,7 @@ from vcodes.shards.sampling import Runs, _in_runs
     [
         ({"task": 0}, "task == 0"),
         ({"task": np.array([1, 2]), "label": ["open", 3]}, "task > 0 and label in (1, 3)"),
+        ({"task": "p02", "label": "Open", "split": "Train"}, "task == 1 and label == 1"),
         ({"video": "train/007.mp4"}, "example == 'train/007'"),
         ({"task": "P01", "replay": 0.5}, "task == 0"),
     ],

@@ -10,9 +10,10 @@ import vcodes
 from tests.store.building import add, compressor, contents, files_in, refresh, sound_contents
 from vcodes import ConflictError, DamageError, InputError
 from vcodes.cli import app
-from vcodes.store.eviction import evict_to_budget, evicted_ids, parse_bytes
+from vcodes.store.eviction import evict_to_budget, evicted_ids
 from vcodes.store.freeing import gc
 from vcodes.store.history import restore
+from vcodes.wording import parse_bytes
 
 
 def clip_bytes(url):

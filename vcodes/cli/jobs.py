@@ -1,7 +1,7 @@
 """The commands that make things: encode, train, refresh, shard, demo."""
 
 import os
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
@@ -9,6 +9,7 @@ import vcodes
 from vcodes.cli import app as shared
 from vcodes.cli.app import app, show
 from vcodes.errors import InputError
+from vcodes.wording import parse_bytes
 
 
 @app.command()
@@ -38,29 +39,7 @@ def encode(
     as_json: shared.Json = False,
 ) -> None:
     """Add a dataset's clips that the store lacks."""
-    result = vcodes.encode(
-        dataset,
-        root,
-        store,
-        split=split or (),
-        task=task or (),
-        limit=limit,
-        tasks=tasks,
-        seed=seed,
-        compressor=compressor,
-        size=size,
-        frames=frames,
-        fps=fps,
-        device=device,
-        workers=workers,
-        engine=engine,
-        part=part,
-        strict=strict,
-        replace=replace,
-        revive=revive,
-        dry_run=dry_run,
-    )
-    show(result, as_json)
+    show(vcodes.encode(**_arguments(locals())), as_json)
 
 
 @app.command()
@@ -92,28 +71,7 @@ def train(
     as_json: shared.Json = False,
 ) -> None:
     """Make a new compressor version."""
-    result = vcodes.train(
-        version,
-        store,
-        parent=parent,
-        dataset=dataset,
-        root=root,
-        task=task or (),
-        limit=limit,
-        tasks=tasks,
-        seed=seed,
-        compressor=compressor,
-        size=size,
-        frames=frames,
-        fps=fps,
-        epochs=epochs,
-        seconds=seconds,
-        batch_size=batch_size,
-        learning_rate=learning_rate,
-        augmenter=augmenter,
-        device=device,
-        workers=workers,
-    )
+    result = vcodes.train(**_arguments(locals()))
     if os.environ.get("RANK", "0") == "0":  # under torchrun, one summary is enough
         show(result, as_json)
 
@@ -152,22 +110,7 @@ def refresh(
         return show({"aborted": bool(ended)}, as_json, text or "No refresh is under way.")
     if target is None:
         raise InputError("say which version to move to with --to; `vcodes info` lists them")
-    result = vcodes.refresh(
-        source,
-        target,
-        store,
-        reclaim=reclaim,
-        dry_run=dry_run,
-        force=force,
-        via=via,
-        dataset=dataset,
-        root=root,
-        device=device,
-        workers=workers,
-        engine=engine,
-        part=part,
-    )
-    return show(result, as_json)
+    return show(vcodes.refresh(**_arguments(locals(), "abort")), as_json)
 
 
 @app.command("import")
@@ -186,20 +129,7 @@ def import_tokens(
     as_json: shared.Json = False,
 ) -> None:
     """Bring in tokens that another tool made."""
-    result = vcodes.import_tokens(
-        layout,
-        root,
-        store,
-        version=version,
-        compressor=compressor,
-        vocabulary=vocabulary,
-        axes=axes,
-        split=split,
-        size=size,
-        frames=frames,
-        fps=fps,
-    )
-    show(result, as_json)
+    show(vcodes.import_tokens(**_arguments(locals())), as_json)
 
 
 @app.command()
@@ -215,20 +145,9 @@ def shard(
     as_json: shared.Json = False,
 ) -> None:
     """Write the store as WebDataset shards."""
-    from vcodes.shards.writer import SHARD_BYTES
-    from vcodes.store.eviction import parse_bytes
-
-    result = vcodes.shard(
-        store,
-        out,
-        seed=seed,
-        split=split or (),
-        task=task or (),
-        label=label or (),
-        video=video or (),
-        shard_bytes=parse_bytes(shard_size or SHARD_BYTES),
-    )
-    show(result, as_json)
+    arguments = _arguments(locals(), "shard_size")
+    arguments |= {"shard_bytes": parse_bytes(shard_size)} if shard_size else {}
+    show(vcodes.shard(**arguments), as_json)
 
 
 @app.command()
@@ -241,3 +160,8 @@ def demo(
 
     for line in run_demo(out, store):
         print(line, flush=True)
+
+
+def _arguments(options: dict[str, Any], *own: str) -> dict[str, Any]:
+    """A command's options are its function's arguments, but for its `own`."""
+    return {name: value for name, value in options.items() if name not in ("as_json", *own)}

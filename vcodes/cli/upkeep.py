@@ -21,7 +21,7 @@ def info(
 ) -> None:
     """Say what a store or a shard folder holds."""
     from vcodes.shards.status import describe_shards, shards_behind
-    from vcodes.store.handle import find_store
+    from vcodes.store.opening import find_store
     from vcodes.store.summary import describe
 
     if shards := _shard_folder(folder or store):

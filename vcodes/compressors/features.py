@@ -68,9 +68,8 @@ class FeatureCodec(Compressor):
         return min(self.config.sampled_frames, clips.frames), side, side, self.config.codebooks
 
     def sampled(self, pixels: Tensor) -> Tensor:
-        """The frames that are coded: the middle one of each of some equal stretches."""
-        count = min(self.config.sampled_frames, frames := pixels.shape[1])
-        return pixels[:, [(2 * n + 1) * frames // (2 * count) for n in range(count)]]
+        """The frames that are coded."""
+        return pixels[:, spread_frames(pixels.shape[1], self.config.sampled_frames)]
 
     def normalised(self, frames: Tensor) -> Tensor:
         """uint8 `(B, t, H, W, 3)` to what the backbone takes, `(B, 3, t, H, W)`."""
@@ -120,3 +119,9 @@ class FeatureCodec(Compressor):
 
     def _embed(self, codes: Tensor) -> Tensor:
         return self.quantiser.look_up(codes).movedim(-1, 1)
+
+
+def spread_frames(frames: int, most: int) -> list[int]:
+    """The middle one of each of up to `most` equal stretches."""
+    count = min(most, frames)
+    return [(2 * n + 1) * frames // (2 * count) for n in range(count)]

@@ -8,7 +8,7 @@ import safetensors.torch
 from torch import Tensor
 
 from vcodes.compressors.backbones import Dinov2Shape, ResNetShape
-from vcodes.errors import InputError
+from vcodes.errors import InputError, missing_extra
 from vcodes.recipe import validated
 
 _SHAPES: dict[str, type[ResNetShape | Dinov2Shape]] = {"resnet": ResNetShape, "dinov2": Dinov2Shape}
@@ -46,9 +46,7 @@ def _file(name: str, file: str) -> Path:
     try:
         from huggingface_hub import hf_hub_download
     except ImportError:
-        raise InputError(
-            'it is no folder, and the hub needs an extra: pip install ".[hub]" in a clone of vcodes'
-        ) from None
+        raise missing_extra("hub", "it is no folder, and the hub") from None
     return Path(hf_hub_download(name, file))
 
 

@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-_ROWS_IN_CACHE = 2048
+from vcodes.compressors.blocking import in_cache
+
 _SPREAD_STEPS = 8
 
 
@@ -20,7 +21,7 @@ def nearest(vectors: Tensor, codebook: Tensor) -> Tensor:
     # With a column of ones, one product gives the distances, less what all entries share.
     entries = torch.cat([codebook * -2, codebook.square().sum(1, keepdim=True)], 1).T
     vectors = torch.nn.functional.pad(vectors, (0, 1), value=1)
-    parts = vectors.split(_ROWS_IN_CACHE) if vectors.is_cpu else [vectors]
+    parts = in_cache(vectors, 2 * min(len(codebook), 256))
     return torch.cat([argmin(part @ entries) for part in parts])
 
 

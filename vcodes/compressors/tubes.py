@@ -6,11 +6,10 @@ each byte of a code picks one entry of a residual codebook for one band of one t
 """
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from functools import partial
 from itertools import cycle, islice
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -18,6 +17,7 @@ from torch.nn import functional as F
 
 from vcodes.compressors.bands import BandQuantiser
 from vcodes.compressors.base import Compressor, Transcoder
+from vcodes.compressors.blocking import empty, in_cache, paired
 from vcodes.compressors.cosines import cosines
 from vcodes.compressors.tube_layout import TubeLayout
 from vcodes.compressors.variety import altered, window
@@ -29,7 +29,6 @@ _NEIGHBOUR_COMPONENTS = 12
 _FIT_CLIPS = 240
 _FIT_SIDE = 14  # in patches
 _FIT_PATCHES = 100_000
-_VALUES_IN_CACHE = 1 << 20
 
 
 class TubeConfig(Settings):
@@ -153,18 +152,18 @@ class TubeCodec(Compressor):
     def _decode(self, codes: Tensor) -> Tensor:
         patch, (cells, rows, columns) = self.config.patch, codes.shape[1:4]
         shape = (cells // self.cells * self.length, rows * patch, columns * patch, 3)
-        pixels = _empty((len(codes), *shape), "uint8", codes.device)
-        for part, clips in _paired(codes, pixels, math.prod(shape) // 4):
+        pixels = empty((len(codes), *shape), "uint8", codes.device)
+        for part, clips in paired(codes, pixels, math.prod(shape) // 4):
             strips = _over_time(self.cosines.T, self._smoothed(part)).flatten(0, 2)
             places = clips.view(-1, patch, columns, 3 * patch).transpose(1, 2)
-            for courses, into in _paired(strips, places, columns * len(self.basis)):
+            for courses, into in paired(strips, places, columns * len(self.basis)):
                 into.copy_(self._patches_of(courses).short().reshape(into.shape))
         return self._cropped(pixels, codes)
 
     @torch.no_grad()
     def _embed(self, codes: Tensor) -> Tensor:
-        features = _empty((*codes.shape[:4], len(self.spread)), "float32", codes.device)
-        for part, into in _paired(codes, features, math.prod(features.shape[1:])):
+        features = empty((*codes.shape[:4], len(self.spread)), "float32", codes.device)
+        for part, into in paired(codes, features, math.prod(features.shape[1:])):
             coded = self.quantiser.dequantise(part.flatten(1))
             cells = self._cell_features(self._layout.alone(self._tubes(part), _EMBEDDED[1], *coded))
             torch.div(cells, self.spread.view(cells.shape[-2:]), out=into.view(cells.shape))
@@ -184,7 +183,7 @@ class TubeCodec(Compressor):
         kernel = self.basis.T.reshape(-1, patch, patch, 3).movedim(-1, 1)
         courses = [
             F.conv2d(some.float(), kernel, -_GREY * self.basis.sum(0), patch).movedim(1, -1)
-            for some in _in_cache(frames, math.prod(frames.shape[1:]))
+            for some in in_cache(frames, math.prod(frames.shape[1:]))
         ]
         return _over_time(self.cosines, torch.cat(courses).unflatten(0, (-1, self.length)))
 
@@ -232,20 +231,5 @@ def _over_time(matrix: Tensor, tubes: Tensor) -> Tensor:
     )
 
 
-def _in_cache(whole: Tensor, each: int) -> tuple[Tensor, ...]:
-    """Parts that fit a CPU's cache, if working on one item takes `each` values."""
-    return whole.split(max(_VALUES_IN_CACHE // each, 1)) if whole.is_cpu else (whole,)
-
-
 def _few_clips(pixels: Tensor) -> tuple[Tensor, ...]:
-    return _in_cache(pixels, math.prod(pixels.shape[1:]) // 4)
-
-
-def _empty(shape: tuple[int, ...], dtype: str, device: torch.device) -> Tensor:
-    if device.type == "cpu":  # NumPy asks for huge pages, which spares most page faults
-        return torch.from_numpy(np.empty(shape, dtype))
-    return torch.empty(shape, dtype=getattr(torch, dtype), device=device)
-
-
-def _paired(source: Tensor, target: Tensor, each: int) -> Iterator[tuple[Tensor, Tensor]]:
-    return zip(_in_cache(source, each), _in_cache(target, each), strict=True)
+    return in_cache(pixels, math.prod(pixels.shape[1:]) // 4)

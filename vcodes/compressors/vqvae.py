@@ -11,6 +11,7 @@ from torch import Tensor, distributed, nn
 from torch.nn import functional as F
 
 from vcodes.compressors.base import Compressor
+from vcodes.compressors.blocking import in_cache
 from vcodes.compressors.principal import start_at_pca
 from vcodes.compressors.product import ProductCodebooks
 from vcodes.compressors.search import group_sums
@@ -19,7 +20,6 @@ from vcodes.recipe import ClipSettings, Settings
 
 _FIT_SIDE = 8  # in cells
 _DEAD = 0.03  # of the use that an entry would have if all were used alike
-_FRAMES_IN_CACHE = 400_000  # in pixels
 
 
 class VQVAEConfig(Settings):
@@ -156,13 +156,13 @@ class VQVAE(Compressor):
 
     def _encode(self, pixels: Tensor) -> Tensor:
         groups = self._groups(pixels)
-        parts = self._in_parts(groups.flatten(0, 1), groups.shape[2] * groups.shape[3])
+        parts = in_cache(groups.flatten(0, 1), 3 * groups.shape[2] * groups.shape[3])
         codes = torch.cat([self.quantiser.search(self._latents(_images(part))) for part in parts])
         return codes.unflatten(0, groups.shape[:2])
 
     def _decode(self, codes: Tensor) -> Tensor:
         entries = self.quantiser.look_up(codes.flatten(0, 1)).movedim(-1, 1)
-        parts = self._in_parts(entries, codes.shape[2] * codes.shape[3] * self.stride**2)
+        parts = in_cache(entries, 3 * codes.shape[2] * codes.shape[3] * self.stride**2)
         images = torch.cat([self.decoder(part) for part in parts]).add_(1).mul_(127.5)
         frames = images.unflatten(1, (-1, 3)).flatten(0, 1).movedim(1, -1)
         return self._cropped(frames.unflatten(0, (len(codes), -1)), codes)
@@ -184,10 +184,6 @@ class VQVAE(Compressor):
 
     def _latents(self, images: Tensor) -> Tensor:
         return self.encoder(images).movedim(1, -1)
-
-    @staticmethod
-    def _in_parts(images: Tensor, pixels: int) -> Iterable[Tensor]:
-        return images.split(max(_FRAMES_IN_CACHE // pixels, 1)) if images.is_cpu else [images]
 
 
 def _images(groups: Tensor) -> Tensor:

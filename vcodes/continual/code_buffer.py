@@ -11,10 +11,12 @@ from vcodes.errors import InputError
 from vcodes.jobs.refresh import refresh
 from vcodes.jobs.results import RefreshResult
 from vcodes.recipe import Location
+from vcodes.shards.batches import codes_tensor
 from vcodes.store import Store, as_store
-from vcodes.store.eviction import evict_to_budget, parse_bytes
+from vcodes.store.eviction import evict_to_budget
 from vcodes.store.freeing import gc
 from vcodes.store.state import TRAIN
+from vcodes.wording import parse_bytes
 
 
 class CodeBuffer:
@@ -51,7 +53,7 @@ class CodeBuffer:
         random = np.random.default_rng(seed)
         rows = self.table.sample(count, replace=count > len(self), random_state=random)
         columns = {name: torch.tensor(rows[name].tolist()) for name in ("label", "task", "clip_id")}
-        return {"codes": _as_tensor(self.store.codes(rows["clip_id"])), **columns}
+        return {"codes": codes_tensor(self.store.codes(rows["clip_id"])), **columns}
 
     def codes(
         self, rows: pd.DataFrame, convert: Callable[[str, torch.Tensor], torch.Tensor]
@@ -59,7 +61,7 @@ class CodeBuffer:
         """The codes of rows of `table`, after `convert(version, codes)` for each version."""
         groups = rows.groupby("version").indices
         ids = rows["clip_id"].to_numpy()
-        parts = [convert(v, _as_tensor(self.store.codes(ids[at]))) for v, at in groups.items()]
+        parts = [convert(v, codes_tensor(self.store.codes(ids[at]))) for v, at in groups.items()]
         return torch.cat(parts)[np.argsort(np.concatenate(list(groups.values())))]
 
     def refresh(
@@ -72,7 +74,3 @@ class CodeBuffer:
         """Drop clips at random from the largest groups, and free all that the rest do not need."""
         evict_to_budget(self.store, self.budget, self.by, seed)
         gc(self.store)
-
-
-def _as_tensor(codes: np.ndarray) -> torch.Tensor:
-    return torch.from_numpy(codes if codes.dtype == np.uint8 else codes.astype(np.int32))

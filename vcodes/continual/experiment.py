@@ -19,7 +19,7 @@ from vcodes.recipe import (
     shipped_recipes,
     validated,
 )
-from vcodes.store.eviction import parse_bytes
+from vcodes.wording import parse_bytes
 
 Bytes = Annotated[int, BeforeValidator(parse_bytes), Field(gt=0)]
 PathText = Annotated[str, BeforeValidator(lambda v: fspath(v) if isinstance(v, Path) else v)]

@@ -26,7 +26,7 @@ class Footage:
         self.skipped: dict[str, str] = {}
         self.memo = Memo(cache_bytes)
         self._cuts: dict[str, list[_Cut]] = {}
-        self._cache: dict[int, np.ndarray] = {}
+        self._pixels = Memo(cache_bytes)
 
     def clips_of(self, examples: pd.DataFrame) -> pd.DataFrame:
         """A row for each clip, with its example's columns. All ranks call it together."""
@@ -48,11 +48,11 @@ class Footage:
     def pixels(self, clips: pd.DataFrame) -> Tensor:
         """uint8 `(B, T, H, W, 3)` for rows of `clips_of`."""
         ids = clips["clip_id"].tolist()
-        found = {clip_id: self._cache[clip_id] for clip_id in ids if clip_id in self._cache}
+        found = {key: kept for key in ids if (kept := self._pixels.get(key)) is not None}
         if len(found) < len(set(ids)):
             lacking = clips[~clips["clip_id"].isin(found)].drop_duplicates("clip_id")
             found |= self._decode(lacking.sort_values("video", kind="stable"))
-        return torch.from_numpy(np.stack([found[clip_id] for clip_id in ids]))
+        return torch.stack([found[clip_id] for clip_id in ids])
 
     def _scan(self, examples: pd.DataFrame) -> tuple[dict[str, list[_Cut]], dict[str, str]]:
         keys, bounds = examples["example"].tolist(), video_bounds(examples)
@@ -62,21 +62,19 @@ class Footage:
             if not isinstance(event, Done):
                 key = keys[bounds[video] + event.span]
                 cuts[key].append((event.place, event.start, event.frames))
-                self._keep(clip_ids([key], np.array([event.place])).item(), event.pixels)
+                clip_id = clip_ids([key], np.array([event.place])).item()
+                self._pixels.keep(clip_id, torch.from_numpy(event.pixels))
             elif event.error:
                 skipped[examples["video"].iloc[bounds[video]]] = event.error.reason
         pairs = zip(keys, examples["video"].tolist(), strict=True)
         return {key: [] if video in skipped else sorted(cuts[key]) for key, video in pairs}, skipped
 
-    def _decode(self, clips: pd.DataFrame) -> Iterator[tuple[int, np.ndarray]]:
+    def _decode(self, clips: pd.DataFrame) -> Iterator[tuple[int, Tensor]]:
         ids, bounds = clips["clip_id"].tolist(), video_bounds(clips)
         for video, event in self.pool.run(sources_of(clips)):
             if not isinstance(event, Done):
-                self._keep(ids[bounds[video] + event.span], event.pixels)
-                yield ids[bounds[video] + event.span], event.pixels
+                clip = ids[bounds[video] + event.span], torch.from_numpy(event.pixels)
+                self._pixels.keep(*clip)
+                yield clip
             elif event.error:
                 raise InputError(f"a video that was read before no longer can be: {event.error}")
-
-    def _keep(self, clip_id: int, pixels: np.ndarray) -> None:
-        if (len(self._cache) + 1) * pixels.nbytes <= self.cache_bytes:
-            self._cache[clip_id] = pixels.copy()  # it may be a view of a larger buffer

@@ -18,9 +18,9 @@ from vcodes.errors import InputError
 from vcodes.jobs.ranks import join_ranks
 from vcodes.jobs.runtime import pick_device, worker_count
 from vcodes.recipe import Location
-from vcodes.store.eviction import parse_bytes
 from vcodes.store.files import DRAFT, Files
 from vcodes.video import DecoderPool
+from vcodes.wording import parse_bytes
 
 _CLAIM = "vcodes-run.json"
 

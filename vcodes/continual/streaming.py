@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,13 @@ from vcodes.continual.training import seed_torch
 from vcodes.errors import InputError
 
 CHECKPOINT_CLIPS = 5000
+
+
+class Arrival(NamedTuple):
+    inputs: Tensor  # its row of `arrivals`
+    clip_id: int
+    label: int
+    random: np.random.Generator  # for the choices that it brings about
 
 
 class Streaming(Method):
@@ -32,17 +40,10 @@ class Streaming(Method):
         return task > 0
 
     def arrivals(self, task: Task, rows: pd.DataFrame) -> Tensor:
-        """What `observe` takes for each of these clips."""
+        """The inputs of these clips."""
         return self.prepare(self.inputs(task.pixels(rows)))
 
-    def observe(
-        self,
-        arrival: Tensor,
-        clip_id: int,
-        label: int,
-        optimiser: torch.optim.Optimizer,
-        random: np.random.Generator,
-    ) -> None:
+    def observe(self, clip: Arrival, optimiser: torch.optim.Optimizer) -> None:
         raise NotImplementedError
 
     def before_checkpoint(self, rows: pd.DataFrame) -> None:
@@ -68,8 +69,8 @@ class Streaming(Method):
                     arrivals = self.eval().arrivals(task, rows)
                 self.train()
                 began, keys = perf_counter(), (rows[name].tolist() for name in ("clip_id", "label"))
-                for arrival, clip_id, label in zip(arrivals, *keys, strict=True):
-                    self.observe(arrival, clip_id, label, optimiser, random)
+                for inputs, clip_id, label in zip(arrivals, *keys, strict=True):
+                    self.observe(Arrival(inputs, clip_id, label, random), optimiser)
                 self.updates += self.updates.new_tensor([len(rows), perf_counter() - began])
             self.eval().before_checkpoint(stretch)
             yield number + 1

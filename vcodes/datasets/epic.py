@@ -9,11 +9,12 @@ import pandas as pd
 
 from vcodes.datasets.cells import list_column
 from vcodes.datasets.dataset import ANY_CASE, MAX_NUMBER, Annotations, Recipe, SplitFiles
-from vcodes.datasets.files import VIDEO_SUFFIXES, Listing, Root, stem, suffix
+from vcodes.datasets.files import VIDEO_SUFFIXES, Listing, Root, stem
 from vcodes.datasets.formats import Columns, read_table
 from vcodes.datasets.splits import note_leaks
 from vcodes.datasets.table import Table
 from vcodes.errors import InputError
+from vcodes.file_names import suffix
 from vcodes.wording import counted, some
 
 VIDEO_ID = re.compile(r"P[0-9]{2}_[0-9]{2,3}", re.IGNORECASE)

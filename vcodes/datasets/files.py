@@ -8,18 +8,19 @@ from fnmatch import fnmatchcase
 from os import fspath
 from pathlib import PurePosixPath
 
-from fsspec import AbstractFileSystem, url_to_fs
+from fsspec import AbstractFileSystem
 from fsspec.implementations.local import LocalFileSystem
 
 from vcodes.errors import InputError
+from vcodes.file_names import IMAGE_SUFFIXES, suffix
 from vcodes.recipe import Location
+from vcodes.urls import file_system
 from vcodes.wording import some
 
 VIDEO_SUFFIXES = frozenset({
     "3gp", "asf", "avi", "flv", "gif", "m2ts", "m4v", "mkv", "mov", "mp4", "mpeg", "mpg", "mts",
     "mxf", "ogv", "ts", "vob", "webm", "wmv", "y4m",
 })  # fmt: skip
-IMAGE_SUFFIXES = frozenset({"bmp", "jpeg", "jpg", "png", "tif", "tiff", "webp"})
 # In order of preference, where one table lies there in several forms.
 TABLE_SUFFIXES = ("csv", "tsv", "jsonl", "ndjson", "json", "parquet", "txt")
 FILE_SUFFIXES = VIDEO_SUFFIXES | IMAGE_SUFFIXES | set(TABLE_SUFFIXES)
@@ -28,11 +29,6 @@ SYSTEM_NAMES = {"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db",
 UNDECODED = re.compile("[\udc80-\udcff]")
 MAX_DEPTH = 16
 MAX_TABLE_BYTES = 512 * 2**20
-
-
-def suffix(path: str) -> str:
-    _, dot, ending = path.rpartition(".")
-    return ending.lower() if dot and "/" not in ending else ""
 
 
 def stem(path: str) -> str:
@@ -64,10 +60,7 @@ class Root:
     @classmethod
     def at(cls, location: Location) -> "Root":
         url = fspath(location)
-        try:
-            fs, path = url_to_fs(url)
-        except (ImportError, ValueError) as error:
-            raise InputError(f"Cannot open {url}: {error}") from None
+        fs, path = file_system(url)
         if isinstance(fs, LocalFileSystem):
             url = path = posixpath.normpath(path)
         # A listing cached by an earlier call would hide files that have arrived since.

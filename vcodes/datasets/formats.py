@@ -14,9 +14,10 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from vcodes.datasets.files import MAX_TABLE_BYTES, Root, suffix
+from vcodes.datasets.files import MAX_TABLE_BYTES, Root
 from vcodes.datasets.table import Table
 from vcodes.errors import InputError
+from vcodes.file_names import suffix
 from vcodes.wording import some
 
 MAX_ROWS = 5_000_000

@@ -7,9 +7,10 @@ import pandas as pd
 from pydantic import Field
 
 from vcodes.datasets.dataset import ANY_CASE, Annotations, Recipe, positions
-from vcodes.datasets.files import IMAGE_SUFFIXES, Listing, Root, stem, suffix
+from vcodes.datasets.files import Listing, Root, stem
 from vcodes.datasets.formats import Columns, read_table
 from vcodes.datasets.splits import known_split
+from vcodes.file_names import IMAGE_SUFFIXES, suffix
 from vcodes.wording import counted
 
 _IMAGENET = re.compile(r"(?:[^/]+/)*?(?P<split>[^/]+)/(?:(?P<synset>n\d{8})/)?[^/]+")

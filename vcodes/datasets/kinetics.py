@@ -8,11 +8,12 @@ import pandas as pd
 from pydantic import Field
 
 from vcodes.datasets.dataset import REASON, Annotations, Recipe, SplitFiles, positions
-from vcodes.datasets.files import Root, stem, suffix
+from vcodes.datasets.files import Root, stem
 from vcodes.datasets.formats import Columns, from_records, parse_json, read_table, read_text
 from vcodes.datasets.splits import note_leaks, standard_split
 from vcodes.datasets.table import Table
 from vcodes.errors import InputError
+from vcodes.file_names import suffix
 from vcodes.wording import counted, some
 
 CLIP = ["youtube_id", "time_start", "time_end"]

@@ -1,38 +1,30 @@
 """The user's own table: a `path` for each example, and whatever else is known of it."""
 
-import posixpath
 import re
-from collections import defaultdict
-from collections.abc import Collection
-from contextlib import suppress
 from math import isnan
 from typing import Literal, get_args
 
 import pandas as pd
-from fsspec.core import split_protocol
 from pydantic import Field
 
 from vcodes.datasets.cells import whole_number
 from vcodes.datasets.dataset import COLUMNS, MAX_NUMBER, Annotations, Recipe, positions
 from vcodes.datasets.files import (
-    IMAGE_SUFFIXES,
-    TABLE_SUFFIXES,
     VIDEO_SUFFIXES,
     Root,
     stem,
-    suffix,
 )
 from vcodes.datasets.formats import Columns, read_table
+from vcodes.datasets.manifest_paths import existing_sources, locate_manifest, video_name
 from vcodes.datasets.splits import hints_held_out, note_leaks, standard_split
 from vcodes.datasets.table import Table
 from vcodes.errors import InputError
+from vcodes.file_names import IMAGE_SUFFIXES, natural_order, suffix
 from vcodes.wording import counted, some
 
 Role = Literal["path", "start", "stop", "label", "task", "split", "example", "frame_rate"]
 ROLES: tuple[Role, ...] = get_args(Role)
 TAKEN = {*COLUMNS, "clip_id", "clip", "frames", "version", "refreshes", "codes", "valid"}
-# Below this many files in a folder, asking for each is cheaper than listing a large folder.
-WORTH_LISTING = 16
 MOST_SPLITS = 20
 
 
@@ -41,11 +33,11 @@ class ManifestRecipe(Recipe):
     columns: dict[Role, tuple[str, ...]] = Field(default_factory=dict)
 
     def read(self, root: Root, notes: list[str]) -> Annotations:
-        folder, name = _locate(root)
+        folder, name = locate_manifest(root)
         headings = {str(role): self.columns.get(role) or (role,) for role in ROLES}
         table = read_table(folder, name, Columns(headings, ["path"]))
-        videos = table.parsed("path", lambda path: _video_name(path, folder))
-        sources = _sources(videos.unique(), folder)
+        videos = table.parsed("path", lambda path: video_name(path, folder))
+        sources = existing_sources(videos.unique(), folder)
         starts, stops = table.spans("start", "stop", open_ended=True)
         if unread := _unread_times(table):
             notes.append(f"Only start and stop cut a video. Not read as times: {some(unread)}.")
@@ -90,61 +82,6 @@ class ManifestRecipe(Recipe):
         return rates
 
 
-def _locate(root: Root) -> tuple[Root, str]:
-    """The manifest's folder, and its name."""
-    # Over HTTP every page passes for a folder, so a table's suffix decides first.
-    if root.fs.isfile(root.path) and (
-        suffix(root.path) in TABLE_SUFFIXES or not root.fs.isdir(root.path)
-    ):
-        return root.parent, root.name
-    names = root.names() if root.fs.isdir(root.path) else []
-    names = [
-        name
-        for name in names
-        if stem(name).lower() == "manifest" and suffix(name) in TABLE_SUFFIXES
-    ]
-    if len(names) > 1:
-        raise InputError(f"{root.url} holds {' and '.join(names)}. Give one of them as --root.")
-    if not names:
-        raise root.lacks("a table, or a folder with manifest.csv, .tsv, .jsonl or .parquet,")
-    return root, names[0]
-
-
-def _video_name(path: str, folder: Root) -> str:
-    """One spelling of a path, relative to the manifest if it lies below it."""
-    if not path or "\0" in path:
-        raise ValueError("is not a path")
-    path = re.sub(r"^(file|local)://", "", path) if "::" not in path else path
-    if not split_protocol(path)[0]:
-        path = posixpath.normpath(path.replace("\\", "/"))
-    return path.removesuffix("/").removeprefix(folder.url_of(""))
-
-
-def _sources(videos: Collection[str], folder: Root) -> dict[str, str]:
-    """The absolute path or URL of each video that exists."""
-    by_parent = defaultdict(list)
-    for video in videos:
-        # The path inside an archive comes first: zip://a.mp4::videos.zip.
-        inner, chained, container = video.partition("::")
-        cut = inner.rfind("/") + 1
-        by_parent[inner[:cut], chained + container].append((video, inner[cut:]))
-    sources = {}
-    for (parent, container), entries in by_parent.items():
-        if split_protocol(parent)[0] or re.match(r"/|~/|[A-Za-z]:/", parent):
-            place = Root.at(parent + container)
-        else:
-            place = folder.child(parent)
-        listed: set[str] = set()
-        if len(entries) >= WORTH_LISTING:
-            # A bucket or server may allow reading but not listing.
-            with suppress(OSError, NotImplementedError):
-                listed = set(place.names())
-        for video, name in entries:
-            if name in listed or place.fs.exists(place.path_of(name)):
-                sources[video] = place.url_of(name)
-    return sources
-
-
 def _unread_times(table: Table) -> list[str]:
     """Columns such as `start_frame` or `duration` that may have been meant to cut the videos."""
     words = {"start", "begin"} if "start" not in table else set()
@@ -166,13 +103,9 @@ def _numbered(table: Table, column: str, notes: list[str]) -> tuple[pd.Series, l
         notes.append(
             f"Every {column} is taken as a name, since some are not numbers: {some(words)}."
         )
-    names = sorted(numbers, key=_in_counting_order if column == "task" else None)
+    # Tasks are learnt in order, so day2 must come before day10.
+    names = sorted(numbers, key=natural_order if column == "task" else None)
     return positions(texts, names), names
-
-
-def _in_counting_order(name: str) -> tuple[str, str]:
-    """Tasks are learnt in order, so day2 must come before day10."""
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), name), name
 
 
 def _splits(table: Table, name: str, videos: pd.Series, notes: list[str]) -> pd.Series | str:

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 from fsspec.implementations.local import LocalFileSystem
 
-from vcodes.datasets.files import Root, is_hidden, suffix
+from vcodes.datasets.files import Root, is_hidden
 from vcodes.datasets.folder import FolderRecipe
 from vcodes.datasets.splits import known_split
 from vcodes.errors import InputError
+from vcodes.file_names import suffix
 from vcodes.recipe import Location
 
 AXES = ("thw", "thwm", "nthw", "nthwm")

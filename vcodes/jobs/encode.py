@@ -23,8 +23,8 @@ from vcodes.jobs.runtime import Part, worker_count
 from vcodes.jobs.sources import clip_settings, sources_of, video_bounds
 from vcodes.recipe import ClipSettings, Location
 from vcodes.store import Store
-from vcodes.store.handle import find_store, store_files
 from vcodes.store.log import Overtaken, require_room
+from vcodes.store.opening import find_store, store_files
 from vcodes.store.state import TRAIN
 from vcodes.video import DecoderPool
 from vcodes.wording import counted, several, some

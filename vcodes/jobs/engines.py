@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from typing import Generic, Literal, Protocol, TypeVar
 
-from vcodes.errors import InputError
+from vcodes.errors import InputError, missing_extra
 
 Engine = Literal["local", "ray"]
 W = TypeVar("W")
@@ -34,7 +34,7 @@ def require_engine(engine: str) -> None:
         try:
             import ray  # noqa: F401
         except ImportError:
-            raise InputError("--engine ray needs Ray. Run: pip install 'ray>=2.40'") from None
+            raise missing_extra("ray", "--engine ray") from None
     elif engine != "local":
         raise InputError(f"--engine is local or ray, not {engine!r}")
 

@@ -20,7 +20,7 @@ from vcodes.jobs.windows import Clips, Windows
 from vcodes.recipe import ClipSettings, Location
 from vcodes.store import Store
 from vcodes.store.files import Files
-from vcodes.store.handle import found_store
+from vcodes.store.opening import found_store
 from vcodes.store.state import TRAIN
 from vcodes.store.versions import pack
 from vcodes.video import DecoderPool

@@ -22,7 +22,7 @@ from vcodes.recipe import ClipSettings, Location, validated
 from vcodes.store import Store
 from vcodes.store.columns import complete_rows
 from vcodes.store.eviction import evicted_ids
-from vcodes.store.handle import find_store, found_store, store_files
+from vcodes.store.opening import find_store, found_store, store_files
 from vcodes.store.versions import pack
 
 _BATCH_TOKENS = 8 << 20

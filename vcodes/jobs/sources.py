@@ -10,7 +10,7 @@ import pandas as pd
 
 from vcodes.recipe import ClipSettings, validated
 from vcodes.store import Store
-from vcodes.store.handle import require_settings
+from vcodes.store.opening import require_settings
 from vcodes.video import Source, Span
 
 

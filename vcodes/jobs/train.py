@@ -21,8 +21,8 @@ from vcodes.jobs.sources import clip_settings
 from vcodes.recipe import Location, validated
 from vcodes.shards.selection import numbers
 from vcodes.store import Store
-from vcodes.store.handle import find_store, found_store, open_store, store_files
 from vcodes.store.log import require_room
+from vcodes.store.opening import find_store, found_store, open_store, store_files
 from vcodes.store.versions import pack
 from vcodes.video import DecoderPool
 from vcodes.wording import several

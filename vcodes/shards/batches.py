@@ -25,14 +25,10 @@ class Collator:
     def __call__(self, rows: np.ndarray, valid: np.ndarray, data: np.ndarray) -> Batch:
         version = self._catalog.version
         codes = data.view(version.dtype).reshape(*rows.shape, *version.code_shape)
-        if codes.dtype != np.uint8:
-            codes = codes.view(np.int32) if codes.dtype == np.uint32 else codes.astype(np.int32)
         records = self._catalog.records.take(rows)
         arrays = {name: records[name].astype(np.int64) for name in INDEXED}
-        batch: Batch = {
-            name: torch.from_numpy(array)
-            for name, array in {"codes": codes, **arrays, "valid": valid}.items()
-        }
+        batch: Batch = {"codes": codes_tensor(codes)}
+        batch |= {name: torch.from_numpy(a) for name, a in (arrays | {"valid": valid}).items()}
         for name, column in self._columns.items():
             if isinstance(column, np.ndarray):
                 batch[name] = torch.from_numpy(column[rows])
@@ -42,6 +38,13 @@ class Collator:
                 values, width = column.take(rows.reshape(-1)).to_pylist(), rows.shape[1]
                 batch[name] = [values[at : at + width] for at in range(0, len(values), width)]
         return batch
+
+
+def codes_tensor(codes: np.ndarray) -> torch.Tensor:
+    """Torch does little with wide unsigned types, so those become int32."""
+    if codes.dtype != np.uint8:
+        codes = codes.view(np.int32) if codes.dtype == np.uint32 else codes.astype(np.int32)
+    return torch.from_numpy(codes)
 
 
 def pinned(device: int, batch: Batch) -> Batch:

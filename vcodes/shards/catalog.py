@@ -39,7 +39,7 @@ class Catalog:
         self.sizes = np.array([tar.size for tar in self.tars])
 
     def _splits(self, url: str, wanted: list[str], named: str | None) -> list[str]:
-        if named and wanted not in ([], [named]):
+        if named and any(str(name).lower() != named for name in wanted):
             raise InputError(f"{url} is the split {named!r}, not {listing(wanted)}.")
         splits = chosen_splits(named or wanted, self.manifest.splits, self.url)
         if len(splits) > 1 and not wanted:

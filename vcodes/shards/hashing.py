@@ -4,6 +4,8 @@ from hashlib import blake2b
 
 import numpy as np
 
+from vcodes.splitmix import STEP, mix
+
 CHUNK = 2**15  # Keeps the temporaries of `scramble` in the processor's cache.
 
 
@@ -17,13 +19,8 @@ def scramble(values: np.ndarray, *seed: object) -> np.ndarray:
     keys = values.view(np.uint64) + np.uint64(int(digest(*seed), 16))
     for start in range(0, len(keys), CHUNK):
         chunk = keys[start : start + CHUNK]
-        # SplitMix64.
-        chunk *= np.uint64(0x9E3779B97F4A7C15)
-        chunk ^= chunk >> np.uint64(30)
-        chunk *= np.uint64(0xBF58476D1CE4E5B9)
-        chunk ^= chunk >> np.uint64(27)
-        chunk *= np.uint64(0x94D049BB133111EB)
-        chunk ^= chunk >> np.uint64(31)
+        chunk *= STEP
+        mix(chunk)
     return keys
 
 

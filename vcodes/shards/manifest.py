@@ -121,7 +121,7 @@ class Manifest(Settings):
 
 def read_manifest(files: Files, path: str = MANIFEST) -> Manifest | None:
     try:
-        data = retried(files, lambda: _read(files, path))
+        data = retried(files, lambda: files.read(path))
     except FileNotFoundError:
         return None
     name = f"{files.url}/{path}"
@@ -169,17 +169,10 @@ def read_listed(
     """Bytes of a file that a manifest lists, unchecked. FileNotFoundError if it is gone."""
     for place in file.places:
         try:
-            return _read(files, place, start, stop)
+            return files.read(place, start, stop)
         except FileNotFoundError:
             continue
     raise FileNotFoundError(file.path)
-
-
-def _read(files: Files, path: str, start: int | None = None, stop: int | None = None) -> bytes:
-    local = files.local_path(path)
-    if local and not local.is_file():  # A named pipe would hang the reader.
-        raise FileNotFoundError(path)
-    return files.read(path, start, stop)
 
 
 def read_checked(files: Files, file: File) -> bytes:

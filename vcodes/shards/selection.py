@@ -1,5 +1,6 @@
 """Choosing clips by task, label and video, the same way when sharding and when loading."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import Any
@@ -52,12 +53,16 @@ def select(
 
 
 def numbers(kind: str, values: NamesOrNumbers, names: Sequence[str]) -> tuple[int, ...]:
-    """An integer is a number. Text is a name, or else a number as a command line gives it."""
+    """An integer is a number. Text is a name, in any case if that is clear, or else a number."""
     by_name = {name: number for number, name in enumerate(names)}
+    spellings = Counter(name.casefold() for name in names)
+    alike = {name.casefold(): n for name, n in by_name.items() if spellings[name.casefold()] == 1}
     found = set()
     for value in several(values):
         if isinstance(value, str) and value in by_name:
             found.add(by_name[value])
+        elif isinstance(value, str) and value.casefold() in alike:
+            found.add(alike[value.casefold()])
         elif isinstance(value, Integral) or str(value).removeprefix("-").isdecimal():
             found.add(int(value))
         else:
@@ -69,7 +74,7 @@ def numbers(kind: str, values: NamesOrNumbers, names: Sequence[str]) -> tuple[in
 
 def chosen_splits(wanted: Names, present: Iterable[str], where: str) -> list[str]:
     present = sorted(present)
-    names = sorted(set(several(wanted)))
+    names = sorted({str(name).lower() for name in several(wanted)})
     for name in names:
         if name not in present:
             raise InputError(f"{where} has no split {name!r}. Its splits are: {listing(present)}.")

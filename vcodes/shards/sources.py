@@ -1,16 +1,14 @@
 """Where a loader's codes come from: local tars, or remote ones that fit its cache."""
 
-import fcntl
-from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
-from io import FileIO
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from vcodes.errors import DamageError
 from vcodes.shards.catalog import Catalog
+from vcodes.shards.locks import locked
 from vcodes.shards.manifest import read_listed
 from vcodes.shards.mapped import Copy, MappedTars
 from vcodes.shards.retry import retried
@@ -91,14 +89,3 @@ class CachedTars:
             return retried(self._files, attempt)
         except FileNotFoundError:
             raise catalog.missing(number) from None
-
-
-@contextmanager
-def locked(path: Path) -> Iterator[FileIO]:
-    """Hold a file against other threads and processes, open for appending."""
-    with path.open("ab", buffering=0) as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            yield file
-        finally:
-            fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough if a child was forked.

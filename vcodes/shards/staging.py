@@ -5,7 +5,6 @@ are old files deleted, and only after that do new ones take their names, so even
 globs `*.tar` never sees both.
 """
 
-import fcntl
 import os
 import re
 from collections.abc import Iterator
@@ -15,6 +14,7 @@ import numpy as np
 
 from vcodes.crc import crc32c
 from vcodes.errors import ConflictError, InputError
+from vcodes.shards.locks import held
 from vcodes.shards.manifest import MANIFEST, STAGING, File, Manifest, read_manifest
 from vcodes.store.disk import sync
 from vcodes.store.files import Files
@@ -36,10 +36,9 @@ def sole_writer(files: Files) -> Iterator[None]:
     folder.mkdir(parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
+        with held(descriptor):
+            yield
     finally:
-        fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing is not enough if a child was forked.
         os.close(descriptor)
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from vcodes.errors import VcodesError
 from vcodes.shards.catalog import Catalog
+from vcodes.shards.locks import locked
 from vcodes.shards.manifest import read_listed
 from vcodes.shards.retry import retried
-from vcodes.shards.sources import locked
 from vcodes.store.files import Files
 
 REQUESTS = 16

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from vcodes.errors import InputError
 from vcodes.recipe import ClipSettings
+from vcodes.splitmix import STEP, mix
 from vcodes.store.state import SPLIT_PATTERN, TRAIN
 
 if TYPE_CHECKING:
@@ -45,10 +46,7 @@ def clip_ids(examples: Iterable[str], places: np.ndarray) -> np.ndarray:
     keys = b"".join(map(hashed, examples))  # an example's clips mostly come together
     # SplitMix64, seeded by the key, at step `place + 1`.
     steps = places.astype(np.uint64) + np.uint64(1)
-    mixed = np.frombuffer(keys, "<u8") + steps * np.uint64(0x9E3779B97F4A7C15)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
-        mixed = (mixed ^ (mixed >> np.uint64(shift))) * np.uint64(factor)
-    return ((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(1)).astype(np.int64)
+    return (mix(np.frombuffer(keys, "<u8") + steps * STEP) >> np.uint64(1)).astype(np.int64)
 
 
 def complete_rows(table: "pd.DataFrame", settings: ClipSettings) -> pa.Table:

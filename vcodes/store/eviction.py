@@ -1,12 +1,10 @@
 """Dropping clips, and remembering them so that `encode` does not bring them back."""
 
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vcodes.errors import InputError
 from vcodes.membership import distinct
 from vcodes.store.blobs import read_blob, write_blob
 from vcodes.store.budget import over_budget
@@ -14,6 +12,7 @@ from vcodes.store.columns import clip_ids
 from vcodes.store.index import locate
 from vcodes.store.log import Overtaken
 from vcodes.store.state import Change, Segment, State
+from vcodes.wording import parse_bytes
 
 if TYPE_CHECKING:
     from vcodes.store.handle import Store
@@ -55,15 +54,6 @@ def without(store: "Store", ids: np.ndarray) -> dict[str, Segment | None]:
         alive[rows] = False
         patch[segment.name] = segment.keeping(alive)
     return patch
-
-
-def parse_bytes(size: int | str) -> int:
-    """`2GB` is 2×10⁹ bytes and `2GiB` is 2×2³⁰, in any letter case."""
-    match = re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?", str(size).strip().lower())
-    if not match:
-        raise InputError(f"{size!r} is not a size. Write it like 500MB, 1.5GB or 2GiB.")
-    power = " kmgt".index(match[2] or " ")
-    return round(float(match[1]) * (1024 if match[3] else 1000) ** power)
 
 
 def _evict_chosen(store: "Store", choose: Callable[[], np.ndarray], again: bool) -> int:

@@ -14,12 +14,12 @@ from glob import has_magic
 from pathlib import Path
 from time import sleep
 
-import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
 from vcodes.errors import DamageError, InputError, VcodesError
 from vcodes.recipe import Location
 from vcodes.store.disk import Bytes, read_plain, sync, write_plain
+from vcodes.urls import file_system
 
 REQUESTS = 16  # to a server at once
 DRAFT = re.compile(r"\.[0-9a-f]{32}\.draft")
@@ -37,15 +37,8 @@ class Files:
     """Paths are relative to the folder and cannot leave it. A finished write is durable."""
 
     def __init__(self, url: Location) -> None:
-        try:
-            # A cached listing would hide other writers' commits.
-            self.fs, self.root = fsspec.url_to_fs(os.fspath(url), use_listings_cache=False)
-        except ImportError as error:
-            raise InputError(
-                f"cannot open {url}: {error}. For s3://, run: pip install s3fs"
-            ) from None
-        except ValueError as error:
-            raise InputError(f"cannot open {url}: {error}") from None
+        # A cached listing would hide other writers' commits.
+        self.fs, self.root = file_system(os.fspath(url), use_listings_cache=False)
         self.is_local = isinstance(self.fs, LocalFileSystem)
         if self.is_local:
             self.root = os.path.realpath(self.root)

@@ -14,7 +14,8 @@ from vcodes.recipe import Location
 from vcodes.store import log
 from vcodes.store.blobs import SUFFIXES, Blob, path_of, read_blob, read_checked
 from vcodes.store.files import DRAFT, Files
-from vcodes.store.handle import Store, store_files
+from vcodes.store.handle import Store
+from vcodes.store.opening import store_files
 from vcodes.store.sealed import unseal
 from vcodes.store.segments import codes_path, read_layout, salvage_codes, salvage_ids
 from vcodes.store.state import Change, Segment, State, names_used

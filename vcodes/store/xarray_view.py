@@ -125,7 +125,7 @@ class VcodesBackend(BackendEntrypoint):
         drop_variables: str | Iterable[str] | None = None,
         version: str | None = None,
     ) -> xr.Dataset:
-        from vcodes.store.handle import open_store
+        from vcodes.store.opening import open_store
 
         return to_dataset(open_store(filename_or_obj), version, several(drop_variables))
 

@@ -10,11 +10,12 @@ from pathlib import PurePosixPath
 from typing import IO, NamedTuple
 
 import av
-from fsspec import AbstractFileSystem, filesystem, url_to_fs
+from fsspec import AbstractFileSystem, filesystem
 
 from vcodes.errors import VideoError
+from vcodes.file_names import IMAGE_SUFFIXES, natural_order, suffix
+from vcodes.urls import file_system
 
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm"}
 CHUNK_NAME = re.compile(r"\d+(\.\d+)?\.(mp4|m4v|mov|mkv|webm|avi|ts)", re.IGNORECASE)
 SAMPLE_BYTES = 16 << 10
 SAMPLES_PER_FILE = 8
@@ -49,13 +50,13 @@ def named_failures(url: str) -> Iterator[None]:
         raise VideoError("unreadable", f"{url}: {error.strerror}") from None
     except (FileNotFoundError, NotADirectoryError):
         raise VideoError("missing", f"{url}: no such file or folder") from None
-    except (OSError, EOFError, ValueError, ImportError, tarfile.TarError, zlib.error) as error:
+    except (OSError, EOFError, ValueError, tarfile.TarError, zlib.error) as error:
         raise VideoError("unreadable", f"{url}: {error}") from error
 
 
 def locate(url: str) -> Entry:
     # fsspec would read the "::" of a local name as a chain of file systems.
-    fs, path = url_to_fs(url) if "://" in url else (filesystem("file"), url)
+    fs, path = file_system(url) if "://" in url else (filesystem("file"), url)
     info = fs.info(path)
     if info["type"] == "directory":
         return Entry(fs, path, 0, is_folder=True)
@@ -64,15 +65,8 @@ def locate(url: str) -> Entry:
     return Entry(fs, path, info["size"])
 
 
-def natural_order(name: str) -> tuple[list[str | int], str]:
-    """A sort key that puts frame_2 before frame_10."""
-    parts = re.split(r"(\d+)", name.lower())
-    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name
-
-
 def is_image(path: str) -> bool:
-    name = path.rpartition("/")[2].lower()
-    return not name.startswith(".") and name[name.rfind(".") :] in IMAGE_SUFFIXES
+    return not path.rpartition("/")[2].startswith(".") and suffix(path) in IMAGE_SUFFIXES
 
 
 def folder_members(folder: Entry) -> list[Entry]:

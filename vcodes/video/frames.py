@@ -12,7 +12,8 @@ from typing import IO, cast
 import av
 
 from vcodes.errors import VideoError
-from vcodes.video.files import is_image, named_failures, natural_order
+from vcodes.file_names import natural_order
+from vcodes.video.files import is_image, named_failures
 from vcodes.video.movie import DECODER_LIMITS, Effort, open_video, undecodable
 from vcodes.video.pictures import Picture
 from vcodes.video.schedule import Schedule

@@ -10,7 +10,7 @@ from vcodes.continual.code_method import CodeMethod
 from vcodes.continual.task import Task
 from vcodes.jobs.augmenting import AugmenterLesson
 from vcodes.jobs.replay import Replay
-from vcodes.store.handle import create_store, find_store
+from vcodes.store.opening import create_store, find_store
 
 
 class Cram(CodeMethod):

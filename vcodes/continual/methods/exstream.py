@@ -2,7 +2,6 @@
 
 from itertools import pairwise
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -10,6 +9,7 @@ from torch.nn import functional as F
 
 from vcodes.continual.frozen_features import FrozenFeatures
 from vcodes.continual.method import Context
+from vcodes.continual.streaming import Arrival
 from vcodes.errors import InputError
 from vcodes.recipe import Settings
 
@@ -71,15 +71,8 @@ class ExStream(FrozenFeatures):
             self._rehearse(features, labels, optimiser)
         self.network.eval()
 
-    def observe(
-        self,
-        arrival: Tensor,
-        clip_id: int,
-        label: int,
-        optimiser: torch.optim.Optimizer,
-        random: np.random.Generator,
-    ) -> None:
-        self.prototypes.add(arrival, label)
+    def observe(self, clip: Arrival, optimiser: torch.optim.Optimizer) -> None:
+        self.prototypes.add(clip.inputs, clip.label)
         labels, slots = self.prototypes.counts.nonzero().T
         self._rehearse(self.prototypes.vectors[labels, slots], labels, optimiser)
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vcodes.continual.samples import Batch
-from vcodes.continual.streaming import Streaming
+from vcodes.continual.streaming import Arrival, Streaming
 from vcodes.recipe import Settings
 
 
@@ -20,18 +20,11 @@ class Online(Streaming):
             return super().optimiser(task)
         return torch.optim.SGD(self.plastic(), self.options.rate, 0.9, weight_decay=1e-5)
 
-    def observe(
-        self,
-        arrival: Tensor,
-        clip_id: int,
-        label: int,
-        optimiser: torch.optim.Optimizer,
-        random: np.random.Generator,
-    ) -> None:
+    def observe(self, clip: Arrival, optimiser: torch.optim.Optimizer) -> None:
         for layer in self.modules():
             if isinstance(layer, nn.BatchNorm2d | nn.BatchNorm3d):
                 layer.eval()  # one clip has no statistics worth keeping
-        self.step(self.batch_of(arrival[None], np.array([label])), optimiser)
+        self.step(self.batch_of(clip.inputs[None], np.array([clip.label])), optimiser)
 
     def batch_of(self, prepared: Tensor, labels: np.ndarray) -> Batch:
         targets = F.one_hot(torch.from_numpy(labels), len(self.seen)).to(prepared)

@@ -17,10 +17,11 @@ from vcodes.continual.method import Context, Method
 from vcodes.continual.methods.online import Online
 from vcodes.continual.reservoir import Reservoir
 from vcodes.continual.samples import Batch, Samples, in_chunks
+from vcodes.continual.streaming import Arrival
 from vcodes.continual.task import Task
 from vcodes.membership import among
 from vcodes.recipe import Settings
-from vcodes.store.handle import create_store, find_store
+from vcodes.store.opening import create_store, find_store
 
 
 class Remind(CodeMethod, Online):
@@ -71,15 +72,9 @@ class Remind(CodeMethod, Online):
     def arrivals(self, task: Task, rows: pd.DataFrame) -> Tensor:
         return self.encode(task.pixels(rows)).cpu()
 
-    def observe(
-        self,
-        arrival: Tensor,
-        clip_id: int,
-        label: int,
-        optimiser: torch.optim.Optimizer,
-        random: np.random.Generator,
-    ) -> None:
+    def observe(self, clip: Arrival, optimiser: torch.optim.Optimizer) -> None:
         options, reservoir = self.options, self.reservoir
+        arrival, clip_id, label, random = clip
         codes, labels = reservoir.draw(options.replayed * (2 if options.mixup else 1), random)
         grids = self.compressor.embed(np.concatenate([arrival[None], codes]))
         if options.crop:

@@ -1,6 +1,5 @@
 """Deep SLDA (Hayes and Kanan, 2020): running class means, and one running covariance."""
 
-import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -8,6 +7,7 @@ from torch import Tensor, nn
 from vcodes.compressors.search import group_sums
 from vcodes.continual.frozen_features import FrozenFeatures
 from vcodes.continual.method import Context
+from vcodes.continual.streaming import Arrival
 from vcodes.recipe import Settings
 
 
@@ -65,15 +65,8 @@ class Slda(FrozenFeatures):
     def start(self, features: Tensor, labels: Tensor) -> None:
         self.discriminant.fit(features, labels)
 
-    def observe(
-        self,
-        arrival: Tensor,
-        clip_id: int,
-        label: int,
-        optimiser: torch.optim.Optimizer,
-        random: np.random.Generator,
-    ) -> None:
-        self.discriminant.update(arrival, label)
+    def observe(self, clip: Arrival, optimiser: torch.optim.Optimizer) -> None:
+        self.discriminant.update(clip.inputs, clip.label)
 
     def scores(self, prepared: Tensor) -> Tensor:
         return self.discriminant(self.classifier.pooled(prepared))

@@ -5,6 +5,7 @@ import pandas as pd
 from pydantic import Field
 from torch import Tensor
 
+from vcodes.compressors.features import spread_frames
 from vcodes.continual.methods.icarl import ICarl
 from vcodes.continual.pixel_method import PixelMethod
 from vcodes.continual.samples import Batch, Samples
@@ -24,8 +25,7 @@ class VClimb(ICarl):
         return [self.whole(task, 1 - share), self.thinned(task, share), kept]
 
     def kept_frames(self, frames: int, clip_id: int) -> np.ndarray:
-        count = min(self.options.frames, frames)
-        return ((np.arange(count) + 0.5) * frames / count).astype(int)
+        return np.array(spread_frames(frames, self.options.frames))
 
     def inputs(self, pixels: Tensor) -> Tensor:
         if not self.options.thin_all:
