@@ -1,5 +1,6 @@
 """A sort of more clips than memory holds, through one scratch file."""
 
+import mmap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -38,8 +39,11 @@ def dealt(
         yield from _cut(_together(list(clips)), first_keys)
         return
     runs = list(map(partial(_write_run, scratch, buckets), _runs(clips, memory)))
+    scratch.flush()
+    mapped = mmap.mmap(scratch.fileno(), 0, prot=mmap.PROT_READ)  # spares a copy of every code
     for bucket in range(len(buckets)):
-        pieces = (_read_piece(scratch, *run[bucket].tolist()) for run in runs)
+        mapped.madvise(mmap.MADV_DONTNEED)  # earlier buckets need not stay in memory
+        pieces = (_read_piece(mapped, *run[bucket].tolist()) for run in runs)
         yield from _cut(_together(list(pieces)), first_keys[bucket * tars_at_once :][:tars_at_once])
 
 
@@ -69,10 +73,11 @@ def _write_run(scratch: IO[bytes], buckets: np.ndarray, run: Clips) -> np.ndarra
     return np.array(extents)
 
 
-def _read_piece(scratch: IO[bytes], start: int, middle: int, stop: int) -> Clips:
-    scratch.seek(start)
-    rows = pa.ipc.open_stream(scratch.read(middle - start)).read_all()
-    codes = np.frombuffer(scratch.read(stop - middle), np.uint8)
+def _read_piece(scratch: mmap.mmap, start: int, middle: int, stop: int) -> Clips:
+    lead = start % mmap.PAGESIZE
+    scratch.madvise(mmap.MADV_WILLNEED, start - lead, stop - start + lead)
+    rows = pa.ipc.open_stream(scratch[start:middle]).read_all()
+    codes = np.frombuffer(scratch, np.uint8)[middle:stop]
     return Clips(rows, list(codes.reshape(len(rows), -1)) if len(rows) else [])
 
 
