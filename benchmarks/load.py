@@ -20,7 +20,7 @@ from time import perf_counter
 
 import torch
 from clip_sets import drop_from_page_cache, each_file, filled_store
-from load_peers import READERS, Vcodes, WebDataset
+from load_peers import READERS, BareCopy, Vcodes, WebDataset
 
 CLIPS = {"25kB": 24_000, "3kB": 120_000}
 
@@ -95,7 +95,10 @@ def main():
     for size in args.sizes:
         store = prepared(READERS, args.folder / size, size, CLIPS[size])
         for cache in args.caches:
-            compare(cache, READERS, args.folder / size, store, {"warm": warm, "cold": cold}[cache])
+            readers, measure = (
+                ([*READERS, BareCopy()], warm) if cache == "warm" else (READERS, cold)
+            )
+            compare(cache, readers, args.folder / size, store, measure)
 
 
 if __name__ == "__main__":

@@ -202,4 +202,22 @@ class TensorStore:
             yield torch.from_numpy(codes), labels[rows]
 
 
+class BareCopy(Vcodes):
+    """No reader, but the machine's limit: a thread for each core copies rows of one array."""
+
+    name = "copying alone"
+
+    def variants(self, folder, store):
+        return {"in memory": partial(self.epochs, store)}
+
+    def epochs(self, store):
+        codes = np.concatenate([store.segment_codes(segment) for segment in store.segments])
+
+        def take(rows):
+            return torch.from_numpy(codes[rows]), rows
+
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            yield from ahead((pool.submit(take, rows) for rows in shuffled_batches(store)), 4)
+
+
 READERS = [WebDataset(), Lance(), LitData(), LitDataTokens(), TensorStore(), Vcodes()]

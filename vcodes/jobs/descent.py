@@ -1,8 +1,10 @@
 """Gradient training of a compressor on new clips and replayed codes (CRAM, eq. 7)."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import asdict, dataclass
+from itertools import islice
 from math import inf
 from time import monotonic
 
@@ -58,6 +60,7 @@ class Descent:
         self.schedule, self.ranks = schedule, ranks
         self.place = Place()
         self.optimiser = model.optimiser(schedule.learning_rate)
+        self._stored = self._stored_clips()
         self._rates = [group["lr"] for group in self.optimiser.param_groups]
 
     def resume(self, checkpoint: Checkpoint) -> bool:
@@ -75,7 +78,8 @@ class Descent:
         batches = self._batches()
         self.model.train()
         layout = "{l_bar}{bar}| [{elapsed}<{remaining}{postfix}]"
-        with tqdm(desc="train", total=1, bar_format=layout, disable=not progress) as bar:
+        bar = tqdm(desc="train", total=1, bar_format=layout, disable=not progress)
+        with bar, closing(self._stored):
             while True:
                 share = self._share_done()
                 batch = next(batches, []) if share < 1 else []
@@ -128,12 +132,16 @@ class Descent:
         self.place.video_clips += len(clips)
         return [torch.from_numpy(np.stack([c.pixels for c in clips])), *self._replayed(len(clips))]
 
+    def _stored_clips(self) -> Generator[torch.Tensor, None, None]:
+        if self.replay:
+            yield from self.replay.stream(self.place.stored_clips, self.ranks.rank, self.ranks.size)
+
     def _replayed(self, count: int) -> list[torch.Tensor]:
         if not self.replay:
             return []
-        turns = self.place.stored_clips + np.arange(count)
+        clips = torch.stack(list(islice(self._stored, count)))
         self.place.stored_clips += count
-        return [self.replay.pixels(turns * self.ranks.size + self.ranks.rank)]
+        return [clips]
 
     def _step(self, batch: list[torch.Tensor], share_done: float, active: int) -> float:
         place, device = self.place, self.ranks.device

@@ -1,16 +1,20 @@
 """A store's own codes as training data, and what the store forbids to train on."""
 
-from collections.abc import Collection
-from functools import cache
+from collections.abc import Collection, Generator
+from contextlib import closing
+from itertools import chain, count, islice
 
 import numpy as np
 import pandas as pd
 import torch
 
 from vcodes.compressors import Compressor
-from vcodes.membership import among
+from vcodes.membership import among, distinct
+from vcodes.prefetch import prefetched
 from vcodes.store import Store
 from vcodes.store.state import TRAIN
+
+_DECODED_TOGETHER = 8
 
 
 class Replay:
@@ -40,9 +44,10 @@ class Replay:
         self.store = store
         self.ids, self._versions = rows["clip_id"].to_numpy()[chosen], versions[chosen]
         self.tasks = [store.tasks[n] for n in np.unique(rows["task"].to_numpy()[chosen])]
-        self._decoder = cache(
-            lambda number: decoder or store.compressor(store.versions[number]).to(device)
-        )
+        self._decoders = {
+            number: decoder or store.compressor(store.versions[number]).to(device)
+            for number in distinct(self._versions).tolist()
+        }
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -52,10 +57,24 @@ class Replay:
         ids, versions = self.ids[places % len(self)], self._versions[places % len(self)]
         return torch.cat(
             [
-                self._decoder(number).decode(self.store.codes(ids[versions == number]))
+                self._decoders[number].decode(self.store.codes(ids[versions == number]))
                 for number in np.unique(versions).tolist()
             ]
         )
+
+    def stream(self, taken: int, rank: int, ranks: int) -> Generator[torch.Tensor, None, None]:
+        """One rank's clips after the first `taken`, decoded ahead in a thread.
+
+        Batches begin at fixed places, so that a resumed run gets the very same pixels.
+        """
+
+        def batch(number: int) -> torch.Tensor:
+            turns = np.arange(number * _DECODED_TOGETHER, (number + 1) * _DECODED_TOGETHER)
+            return self.pixels(turns * ranks + rank)
+
+        first, skipped = divmod(taken, _DECODED_TOGETHER)
+        with closing(prefetched(batch, count(first), ahead=2, threads=1)) as batches:
+            yield from islice(chain.from_iterable(batches), skipped, None)
 
 
 def trainable(examples: pd.DataFrame, store: Store | None) -> tuple[pd.DataFrame, set[int]]:
