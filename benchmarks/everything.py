@@ -3,8 +3,8 @@
     python benchmarks/everything.py /scratch/all --data DIR [--inputs few large] [--only encode]
 
 DIR holds `kinetics/*.mp4` and `ek100/mosaic_1080p.mp4`. The inputs are made once and kept. A
-command's time includes Python's start; a call's and a peer's do not. Quick ones are the median
-of five runs.
+command's time includes Python's start; a call's and a peer's do not. Each is the median of five
+runs, or of as many as begin within 10 s.
 """
 
 import argparse
@@ -262,7 +262,7 @@ def token_cases(name, folder):
 
 def measure(work, case, scratch):
     seconds = []
-    while len(seconds) < 5 and sum(seconds) < 3:
+    while len(seconds) < 5 and sum(seconds) < 10:
         shutil.rmtree(scratch, ignore_errors=True)
         scratch.mkdir()
         for path in case.needs:

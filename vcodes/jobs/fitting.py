@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -17,13 +18,14 @@ from vcodes.jobs.replay import trainable
 from vcodes.jobs.results import Quality, by_reason
 from vcodes.jobs.runtime import pick_device, torch_threads
 from vcodes.jobs.windows import Clips, Windows
+from vcodes.prefetch import prefetched
 from vcodes.recipe import ClipSettings, Location
 from vcodes.store import Store
 from vcodes.store.files import Files
 from vcodes.store.opening import found_store
 from vcodes.store.state import TRAIN
 from vcodes.store.versions import pack
-from vcodes.video import DecoderPool
+from vcodes.video import Clip, DecoderPool
 
 SAMPLE_CLIPS = 128
 WINDOW_CLIPS = 4
@@ -96,15 +98,17 @@ def provenance(dataset: Dataset, examples: pd.DataFrame) -> dict[str, Any]:
     return {"dataset": dataset.name, "split": TRAIN, "tasks": tasks, "examples": len(examples)}
 
 
-def measure(model: Compressor, clips: Clips, split: str) -> Quality | None:
+def measure(model: Compressor, clips: Clips, split: str, threads: int) -> Quality | None:
     if not clips or not model.decodes:
         return None
-    scores, used = [], set()
-    for clip in clips:
+
+    def score(clip: Clip[np.ndarray]) -> tuple[float, float, torch.Tensor]:
         pixels = torch.from_numpy(clip.pixels[None])
         codes = model.encode(pixels)
         pair = model.decode(codes), pixels, [clip.frames]
-        scores.append([psnr(*pair).item(), ssim(*pair).item()])
-        used.update(codes.unique().tolist())
-    mean_psnr, mean_ssim = np.mean(scores, 0).tolist()
-    return Quality(split, len(clips), mean_psnr, mean_ssim, len(used) / model.vocabulary)
+        return psnr(*pair).item(), ssim(*pair).item(), codes.unique()
+
+    with torch_threads(1):
+        psnrs, ssims, codes = zip(*prefetched(score, clips, threads, threads), strict=True)
+    use = len(torch.cat(codes).unique()) / model.vocabulary
+    return Quality(split, len(clips), fmean(psnrs), fmean(ssims), use)

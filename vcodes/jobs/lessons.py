@@ -80,11 +80,12 @@ class Lessons:
             self._fit(result)
         self.ranks.share_weights(model)
         sample, split = self._sample()
-        result.quality = result.quality_before = fitting.measure(model, sample, split)
+        threads = self.videos.pool.workers if self.videos and model.device.type == "cpu" else 1
+        result.quality = result.quality_before = fitting.measure(model, sample, split, threads)
         if request.epochs != 0:
             model.augmenter = None  # it suits the old weights only
             self._descend(model, request.schedule(model), checkpoint, result)
-            result.quality = fitting.measure(model, sample, split)
+            result.quality = fitting.measure(model, sample, split, threads)
         if request.augmenter:
             self._add_augmenter(checkpoint, result, sample)
         seen = fitting.provenance(self.videos.dataset, self.videos.trainable) if self.videos else {}
