@@ -22,7 +22,10 @@ def scores(decodings, clips, measure=psnr):
     """The measure of each decoding `(T, H, W, 3)` against its clip, over real frames."""
     pairs = zip(decodings, clips, strict=True)
     return np.array(
-        [measure([torch.as_tensor(d)], [torch.from_numpy(c.pixels)], [c.frames]) for d, c in pairs]
+        [
+            measure([torch.asarray(d, copy=True)], [torch.from_numpy(c.pixels)], [c.frames])
+            for d, c in pairs
+        ]
     ).ravel()
 
 

@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -49,6 +50,10 @@ def test_the_store_comes_from_the_environment(run, encoded_once, monkeypatch):
     assert "there is no store" in run("info", fails=True)
     monkeypatch.setenv("VCODES_STORE", str(encoded_once))
     assert run("info --json")["splits"] == {"test": 18, "train": 36}
+
+
+def test_it_says_its_release(run):
+    assert run("--version") == f"vcodes {version('vcodes')}\n"
 
 
 def test_a_printed_recipe_can_be_used(run, drawn, tmp_path):

@@ -48,6 +48,23 @@ PartOfJob = Annotated[
 ]
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"vcodes {version('vcodes')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, help="Print the release.")
+    ] = False,
+) -> None:
+    pass
+
+
 def show(result: Any, as_json: bool, text: str | None = None) -> None:
     if as_json:
         plain = asdict(result) if is_dataclass(result) and not isinstance(result, type) else result

@@ -29,7 +29,9 @@ def decode(
     require_count(limit, MOST_CLIPS, "--limit")
     rows, chosen = pick(store, choice, limit, seed)
     if rows.empty:
-        raise InputError(f"{store.url} has no such clip")
+        raise InputError(
+            f"{store.url} has no such clip. `vcodes view` shows how its videos are named."
+        )
     paths = [Path(out, f"{row.clip_id}-{row.version}.mp4") for row in rows.itertuples()]
     for data, path in zip(as_mp4s(store, rows), tqdm(paths, "decode", unit="clip"), strict=True):
         path.parent.mkdir(parents=True, exist_ok=True)

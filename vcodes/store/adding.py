@@ -119,7 +119,7 @@ def number_names(store: "Store", kind: NameList, names: Sequence[str]) -> np.nda
         new = tuple(name for name in dict.fromkeys(names) if name not in known)
         if len(known) + len(new) > MAX_NAMES:
             raise InputError(f"a store holds at most {MAX_NAMES:,} {kind}")
-        return (Change().but(**{kind: new}), f"named {len(new):,} {kind}") if new else None
+        return (Change().but(**{kind: new}), f"new {kind}: {len(new):,}") if new else None
 
     store.log.commit("names", plan)
     numbers = {name: number for number, name in enumerate(getattr(store.state, kind))}
@@ -185,7 +185,7 @@ def _numbered(store: "Store", kind: NameList, column: pa.ChunkedArray) -> pa.Arr
             return None
         taken = set(known)
         new = tuple(f"#{n}" if str(n) in taken else str(n) for n in range(len(known), needed))
-        return Change().but(**{kind: new}), f"numbered {len(new):,} {kind}"
+        return Change().but(**{kind: new}), f"new numbered {kind}: {len(new):,}"
 
     store.log.commit("names", plan)
     return column.combine_chunks()
