@@ -109,6 +109,11 @@ def test_every_command(url, videos, tmp_path, s3, quick, monkeypatch):
         assert ask("evict --budget 50kB")["evicted"]
         assert ask("gc")["freed_versions"] == ["v1"]
         ask(f"shard --out {shards}")
+        assert len(ask(f"decode --limit 2 --out {tmp_path}/decoded")) == 2
+        page = tmp_path / "view.html"
+        CliRunner().invoke(app, ["view", "--clips", "3", "--store", store, "--out", str(page)])
+        assert page.read_text().count("<video ") == 3
+        page.unlink()
         assert ask("verify")["intact"] and ask(f"verify {shards}")["intact"]
         assert ask(f"info {shards}")["clips"] == ask("info")["clips"]
         assert ask("log")[0]["action"] == "create"
