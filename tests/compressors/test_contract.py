@@ -54,6 +54,17 @@ def test_shapes_and_types(fitted, pixels, recipe):
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
+def test_mixed_precision_changes_no_code_or_picture(fitted, pixels, recipe):
+    model = fitted(recipe)
+    codes = model.encode(pixels[:2])
+    with torch.autocast("cpu", torch.bfloat16):
+        mixed = model.encode(pixels[:2]), model.decode(codes), model.embed(codes)
+    assert torch.equal(mixed[0], codes)
+    assert torch.equal(mixed[1], model.decode(codes))
+    torch.testing.assert_close(mixed[2].float(), model.embed(codes), atol=0.2, rtol=0.05)
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
 def test_a_clip_does_not_depend_on_its_batch(fitted, pixels, recipe):
     model = fitted(recipe)
     codes = model.encode(pixels[:3])

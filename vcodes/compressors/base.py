@@ -92,12 +92,14 @@ class Compressor(nn.Module, ABC):
     @torch.no_grad()
     def encode(self, pixels: Tensor | ArrayLike) -> Tensor:
         """Codes as uint8, or as int32 for a vocabulary past 256."""
-        codes = self._encode(self._as_pixels(pixels))
+        with self._full_precision():
+            codes = self._encode(self._as_pixels(pixels))
         return codes.to(torch.uint8 if self.vocabulary <= 256 else torch.int32)
 
     @torch.no_grad()
     def decode(self, codes: Tensor | ArrayLike) -> Tensor:
-        pixels = self._decode(self._as_codes(codes))
+        with self._full_precision():
+            pixels = self._decode(self._as_codes(codes))
         if pixels.is_floating_point():
             pixels = pixels.round_().clamp_(0, 255)
         return pixels.to(torch.uint8).contiguous()
@@ -117,6 +119,10 @@ class Compressor(nn.Module, ABC):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             self.augmenter = Augmenter(channels).to(self.device)
+
+    def _full_precision(self) -> torch.autocast:
+        """A trainer's mixed precision must not change what a code means."""
+        return torch.autocast(self.device.type, enabled=False)
 
     @staticmethod
     def _padded(pixels: Tensor, frames: int, side: int) -> Tensor:

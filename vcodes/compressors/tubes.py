@@ -113,7 +113,7 @@ class TubeCodec(Compressor):
 
     def loss(self, pixels: Tensor) -> Tensor:
         pixels = self._as_pixels(pixels)
-        with torch.autocast(self.device.type, enabled=False):
+        with self._full_precision():
             errors = torch.cat([self._errors(part) for part in _few_clips(pixels)])
             return (errors / pixels[0].numel() + 16).log().mean()  # like a mean of PSNRs
 
