@@ -13,7 +13,8 @@ def among(values: Any, others: Collection[Any]) -> np.ndarray:
 
     if not (len(values) and len(others)):
         return np.zeros(len(values), bool)
-    column, known = (pa.table({"": given})[0] for given in (values, _in_order(others)))
+    others = list(others) if isinstance(others, set | dict) else others
+    column, known = (pa.table({"": given})[0] for given in (values, others))
     return np.array(pc.is_in(column, known.combine_chunks().cast(column.type)))
 
 
@@ -21,7 +22,3 @@ def distinct(ids: np.ndarray) -> np.ndarray:
     """In rising order."""
     ids = np.sort(ids)
     return np.delete(ids, np.flatnonzero(ids[1:] == ids[:-1]))
-
-
-def _in_order(values: Collection[Any]) -> Any:
-    return list(values) if isinstance(values, set | dict) else values

@@ -92,14 +92,16 @@ class Compressor(nn.Module, ABC):
     @torch.no_grad()
     def encode(self, pixels: Tensor | ArrayLike) -> Tensor:
         """Codes as uint8, or as int32 for a vocabulary past 256."""
-        with self._full_precision():
-            codes = self._encode(self._as_pixels(pixels))
+        pixels = self._as_pixels(pixels)
+        with full_precision(pixels):
+            codes = self._encode(pixels)
         return codes.to(torch.uint8 if self.vocabulary <= 256 else torch.int32)
 
     @torch.no_grad()
     def decode(self, codes: Tensor | ArrayLike) -> Tensor:
-        with self._full_precision():
-            pixels = self._decode(self._as_codes(codes))
+        codes = self._as_codes(codes)
+        with full_precision(codes):
+            pixels = self._decode(codes)
         if pixels.is_floating_point():
             pixels = pixels.round_().clamp_(0, 255)
         return pixels.to(torch.uint8).contiguous()
@@ -119,10 +121,6 @@ class Compressor(nn.Module, ABC):
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             self.augmenter = Augmenter(channels).to(self.device)
-
-    def _full_precision(self) -> torch.autocast:
-        """A trainer's mixed precision must not change what a code means."""
-        return torch.autocast(self.device.type, enabled=False)
 
     @staticmethod
     def _padded(pixels: Tensor, frames: int, side: int) -> Tensor:
@@ -157,6 +155,11 @@ class Compressor(nn.Module, ABC):
                 f"shape {tuple(codes.shape)}"
             )
         return codes.to(self.device, non_blocking=True).long().contiguous()
+
+
+def full_precision(given: Tensor) -> torch.autocast:
+    """A trainer's mixed precision must not change what a code means."""
+    return torch.autocast(given.device.type, enabled=False)
 
 
 def _as_tensor(values: Tensor | ArrayLike) -> Tensor:

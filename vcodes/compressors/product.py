@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from vcodes.compressors.base import full_precision
 from vcodes.compressors.search import kmeans, nearest, spread_out
 
 
@@ -23,7 +24,7 @@ class ProductCodebooks(nn.Module):
     def search(self, vectors: Tensor) -> Tensor:
         """`(..., C)` to `(..., books)`."""
         parts = vectors.detach().float().flatten(0, -2).chunk(len(self.entries), 1)
-        with torch.autocast(vectors.device.type, enabled=False):
+        with full_precision(vectors):
             found = [nearest(part, book) for part, book in zip(parts, self.entries, strict=True)]
         return torch.stack(found, 1).view(*vectors.shape[:-1], -1)
 

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from vcodes.compressors.bands import BandQuantiser
-from vcodes.compressors.base import Compressor, Transcoder
+from vcodes.compressors.base import Compressor, Transcoder, full_precision
 from vcodes.compressors.blocking import empty, in_cache, paired
 from vcodes.compressors.cosines import cosines
 from vcodes.compressors.tube_layout import TubeLayout
@@ -113,7 +113,7 @@ class TubeCodec(Compressor):
 
     def loss(self, pixels: Tensor) -> Tensor:
         pixels = self._as_pixels(pixels)
-        with self._full_precision():
+        with full_precision(pixels):
             errors = torch.cat([self._errors(part) for part in _few_clips(pixels)])
             return (errors / pixels[0].numel() + 16).log().mean()  # like a mean of PSNRs
 

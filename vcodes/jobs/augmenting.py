@@ -6,6 +6,7 @@ from torch.nn import functional as F
 
 from vcodes.compressors import Compressor
 from vcodes.compressors.augmenter import Views
+from vcodes.compressors.base import full_precision
 
 
 class AugmenterLesson(nn.Module):
@@ -41,7 +42,7 @@ class AugmenterLesson(nn.Module):
     def pair(self, pixels: Tensor, views: Views) -> tuple[Tensor, Tensor]:
         compressor = self.compressor
         pixels = pixels.to(compressor.device)
-        with torch.autocast(pixels.device.type, enabled=False):
+        with full_precision(pixels):
             plain, wanted = compressor.encode(pixels), compressor.encode(views.of_pixels(pixels))
             return compressor.embed(plain), compressor.embed(wanted)
 

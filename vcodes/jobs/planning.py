@@ -20,7 +20,7 @@ from vcodes.video import fingerprint
 
 _COLUMNS = ["clip_id", "video", "example", "label", "task", "split", "_source", "_siblings"]
 _COUNTED = ["clip_id", "example", "_siblings"]
-_CHECKED_TOGETHER = 64
+_CHECKERS, _CHECKED_TOGETHER = 8, 64
 
 
 @dataclass(frozen=True)
@@ -119,11 +119,13 @@ def _changed_videos(
         except VideoError:  # the clips outlive their file
             return False
 
-    def changed(first: int) -> list[str]:
-        return [file[0] for file in files[first : first + _CHECKED_TOGETHER] if differs(*file)]
-
     files = list(zip(*(known[c].tolist() for c in ("video", "source", "_source")), strict=True))
-    found = prefetched(changed, range(0, len(files), _CHECKED_TOGETHER), ahead=16, threads=8)
+    step = min(len(files) // _CHECKERS + 1, _CHECKED_TOGETHER)  # a few files keep all threads busy
+
+    def changed(first: int) -> list[str]:
+        return [file[0] for file in files[first : first + step] if differs(*file)]
+
+    found = prefetched(changed, range(0, len(files), step), 2 * _CHECKERS, _CHECKERS)
     return sorted({video for videos in found for video in videos})
 
 

@@ -36,10 +36,11 @@ class Gallery:
         """As they were before the last refresh, unless there was none, or that has been freed."""
         with suppress(InputError, ConflictError):
             earlier = open_store(self.store.url, last_published(self.store) - 1)
-            for segment, places, _ in locate(earlier, self.rows["clip_id"].to_numpy()):
-                rows = self.rows.iloc[places].query("version != @segment.version")
-                then = as_mp4s(earlier, rows.assign(version=segment.version))
-                self._add(f"{segment.version}, before the refresh", rows.index, then)
+            then = self.rows.copy()
+            for segment, places, _ in locate(earlier, then["clip_id"].to_numpy()):
+                then.loc[then.index[places], "version"] = segment.version
+            for version, rows in then[then["version"] != self.rows["version"]].groupby("version"):
+                self._add(f"{version}, before the refresh", rows.index, as_mp4s(earlier, rows))
 
     def add_sources(self, dataset: Location, root: Location | None) -> None:
         """Only from files that are still those that were encoded."""
